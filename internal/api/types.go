@@ -1,0 +1,130 @@
+// Package api is the daemon's local API: JSON over HTTP on a Unix socket. Its
+// types are also what the command line prints with --json, so fields are added
+// but never renamed or removed.
+package api
+
+import (
+	"net/netip"
+	"time"
+
+	"tunneld/identity"
+)
+
+// State is where a daemon stands.
+type State string
+
+// The states.
+const (
+	StateNew  State = "new"  // in no session
+	StateDown State = "down" // a member, with the interface off
+	StateUp   State = "up"
+)
+
+// Path is the way that traffic to a peer takes.
+type Path string
+
+// The paths.
+const (
+	PathIdle        Path = "idle"
+	PathDirect      Path = "direct"
+	PathRelay       Path = "relay"
+	PathUnreachable Path = "unreachable"
+)
+
+// Status describes a daemon and its session.
+type Status struct {
+	State     State            `json:"state"`
+	Session   identity.Session `json:"session,omitzero"`
+	Self      Member           `json:"self,omitzero"`
+	Interface string           `json:"interface,omitempty"`
+	Peers     []Peer           `json:"peers"`
+	Servers   []Server         `json:"servers,omitempty"`
+	// Notices are whole sentences on what is wrong and what to do about it.
+	Notices []string `json:"notices,omitempty"`
+}
+
+// Member is an entry of the roster.
+type Member struct {
+	Name string      `json:"name"`
+	ID   identity.ID `json:"id"`
+	IPv4 netip.Addr  `json:"ipv4"`
+	IPv6 netip.Addr  `json:"ipv6"`
+	Host bool        `json:"host,omitempty"`
+}
+
+// Peer is another member, as this node sees it.
+type Peer struct {
+	Member
+	Online   bool      `json:"online"`
+	LastSeen time.Time `json:"last_seen,omitzero"`
+	Path     Path      `json:"path"`
+	Endpoint string    `json:"endpoint"` // the peer's address, or the relay's
+	RTTms    float64   `json:"rtt_ms"`
+	RxBytes  uint64    `json:"rx_bytes"`
+	TxBytes  uint64    `json:"tx_bytes"`
+	Reason   string    `json:"reason"` // why the path is not direct, and what would fix it
+}
+
+// Server is a rendezvous, as this node sees it.
+type Server struct {
+	ID        identity.ID `json:"id"`
+	Address   string      `json:"address"`
+	Connected bool        `json:"connected"`
+	RTTms     float64     `json:"rtt_ms"`
+	Error     string      `json:"error,omitempty"`
+}
+
+// UpRequest hosts if Host is set, joins if Invite is, and otherwise resumes.
+type UpRequest struct {
+	Name   string       `json:"name,omitempty"` // the machine's host name if empty
+	Invite string       `json:"invite,omitempty"`
+	Host   *HostOptions `json:"host,omitempty"`
+}
+
+// HostOptions shape a new session. With neither Direct nor Rendezvous, a
+// rendezvous runs inside the daemon.
+type HostOptions struct {
+	Direct     bool         `json:"direct,omitempty"`
+	Rendezvous []string     `json:"rendezvous,omitempty"` // locators
+	Advertise  []string     `json:"advertise,omitempty"`  // names or addresses by which others reach this machine
+	ListenTCP  string       `json:"listen_tcp,omitempty"`
+	Range      netip.Prefix `json:"range,omitzero"`
+}
+
+// UpResult is the status after an up, with a first invite if it asked to host.
+type UpResult struct {
+	Status
+	*Invite
+}
+
+// InviteRequest asks the host for an invite.
+type InviteRequest struct {
+	Uses int           `json:"uses"`
+	TTL  time.Duration `json:"ttl_ns"`
+}
+
+// Invite is a new invite. Its text is a secret, and is shown only here.
+type Invite struct {
+	Text    string    `json:"invite"`
+	ID      string    `json:"invite_id"`
+	Uses    int       `json:"uses"`
+	Expires time.Time `json:"expires"`
+	// Reach says in whole sentences from where the invite will work.
+	Reach   string `json:"reach"`
+	LANOnly bool   `json:"lan_only"`
+}
+
+// ConnectRequest gives a member's direct address.
+type ConnectRequest struct {
+	Peer    string `json:"peer"`    // a name, a virtual address or an ID
+	Address string `json:"address"` // host:port
+}
+
+// Pong is one answer to a ping.
+type Pong struct {
+	Peer     Member  `json:"peer"`
+	Path     Path    `json:"path"`
+	Endpoint string  `json:"endpoint"`
+	RTTms    float64 `json:"rtt_ms"`
+	Reason   string  `json:"reason,omitempty"`
+}
