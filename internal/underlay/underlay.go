@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"time"
 )
 
 const (
@@ -19,8 +20,14 @@ const (
 	// MaxSegments is the most datagrams that one Write takes.
 	MaxSegments = 64
 
+	// TraceTimeout is the longest that Trace waits for silent routers.
+	TraceTimeout = 500 * time.Millisecond
+
 	// Mark is the SO_MARK of our sockets. Routing rules let it skip the tunnel.
 	Mark = 0x6107
+	// Alias is the link alias of our own tunnels, by which Addrs and Changes
+	// know to leave them out.
+	Alias = "tunneld"
 )
 
 // A Network makes sockets and describes the machine's place in the world.
@@ -35,6 +42,14 @@ type Network interface {
 	// Addrs returns the machine's addresses with their prefix lengths, leaving
 	// out loopback, link-local ones and those of our own tunnels.
 	Addrs() []netip.Prefix
+	// Changes signals when links, addresses or routes have changed, or the
+	// machine has woken from sleep. Signals are coalesced, and may be spurious.
+	// The channel is never closed; the watch ends with ctx.
+	Changes(ctx context.Context) <-chan struct{}
+	// Trace returns the router at each TTL from 1 on the way to an address, with
+	// the zero Addr where none answered. The list ends at the first public
+	// router, at hops, or at the last answer to come within [TraceTimeout].
+	Trace(ctx context.Context, to netip.AddrPort, hops int) []netip.Addr
 }
 
 // A Conn is a UDP socket that moves batches. A batch is datagrams laid end to
