@@ -1,0 +1,136 @@
+package tun
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+	wgtun "golang.zx2c4.com/wireguard/tun"
+
+	"tunneld/internal/underlay"
+)
+
+const (
+	clonePath = "/dev/net/tun"
+
+	// A killed daemon's interface outlives the signal by a moment, so one of
+	// our own gets this long to go before its name counts as taken.
+	lingerLimit = time.Second
+	lingerPoll  = 20 * time.Millisecond
+)
+
+// Open creates the interface and brings it up. Its addresses can be used as
+// soon as Open returns. If Open fails, it has changed nothing.
+func Open(c Config) (*Interface, error) {
+	if err := c.validate(); err != nil {
+		return nil, err
+	}
+	if err := Check(c.Name); err != nil {
+		return nil, err
+	}
+	fd, err := create(c.Name, !c.NoOffload)
+	if err != nil {
+		return nil, err
+	}
+	if err := configure(c); err != nil {
+		unix.Close(fd)
+		return nil, fmt.Errorf("set up interface %s: %w", c.Name, err)
+	}
+	device, _, err := wgtun.CreateUnmonitoredTUNFromFD(fd) // owns fd, even if it fails
+	if err != nil {
+		return nil, fmt.Errorf("set up interface %s: %w", c.Name, err)
+	}
+	return newInterface(device), nil
+}
+
+// Check returns the error that Open would give for want of permission, of the
+// TUN driver or of a free name. It changes nothing.
+func Check(name string) error {
+	if err := validateName(name); err != nil {
+		return err
+	}
+	if !mayAdminister() {
+		return explain(unix.EPERM, name)
+	}
+	fd, err := openClone()
+	if err != nil {
+		return err
+	}
+	unix.Close(fd)
+	return awaitFree(name)
+}
+
+func mayAdminister() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[0].Effective&(1<<unix.CAP_NET_ADMIN) != 0
+}
+
+func awaitFree(name string) error {
+	for deadline := time.Now().Add(lingerLimit); ; time.Sleep(lingerPoll) {
+		link, err := netlink.LinkByName(name)
+		switch {
+		case errors.As(err, new(netlink.LinkNotFoundError)):
+			return nil
+		case err != nil:
+			return fmt.Errorf("look for interface %s: %w", name, err)
+		case link.Attrs().Alias != underlay.Alias:
+			return explain(unix.EBUSY, name)
+		case time.Now().After(deadline):
+			return fmt.Errorf("%w: another tunneld is using %s; stop it, or choose another name with --interface",
+				ErrNameTaken, name)
+		}
+	}
+}
+
+func openClone() (int, error) {
+	fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	switch {
+	case err == nil:
+		return fd, nil
+	case errors.Is(err, fs.ErrPermission):
+		return 0, fmt.Errorf("%w: cannot open %s (%w); run tunneld as root, or give its container --device %[2]s",
+			ErrPermission, clonePath, err)
+	default:
+		return 0, fmt.Errorf("%w: cannot open %s (%w); run `modprobe tun`, or give the container --device %[2]s",
+			ErrUnavailable, clonePath, err)
+	}
+}
+
+// create makes the interface and returns the descriptor that keeps it alive.
+// It never attaches to an existing one, which Close could not remove.
+func create(name string, offload bool) (int, error) {
+	request, err := unix.NewIfreq(name)
+	if err != nil {
+		return 0, explain(err, name)
+	}
+	flags := uint16(unix.IFF_TUN | unix.IFF_NO_PI | unix.IFF_TUN_EXCL)
+	if offload {
+		flags |= unix.IFF_VNET_HDR
+	}
+	request.SetUint16(flags)
+
+	fd, err := openClone()
+	if err != nil {
+		return 0, err
+	}
+	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
+		unix.Close(fd)
+		return 0, explain(err, name)
+	}
+	return fd, nil
+}
+
+func explain(err error, name string) error {
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w: run tunneld as root (with sudo), or give it CAP_NET_ADMIN", ErrPermission)
+	case errors.Is(err, unix.EBUSY):
+		return fmt.Errorf("%w: this machine already has a %s; choose another name with --interface", ErrNameTaken, name)
+	default:
+		return fmt.Errorf("create interface %s: %w", name, err)
+	}
+}

@@ -1,0 +1,96 @@
+package tun
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"tunneld/internal/underlay"
+)
+
+// addrGenNone is the kernel's IN6_ADDR_GEN_MODE_NONE.
+const addrGenNone = 1
+
+func configure(c Config) error {
+	link, err := netlink.LinkByName(c.Name)
+	if err != nil {
+		return err
+	}
+	// The alias comes first, so that the addresses never pass for the underlay's.
+	if err := netlink.LinkSetAlias(link, underlay.Alias); err != nil {
+		return fmt.Errorf("set the alias: %w", err)
+	}
+	if err := netlink.LinkSetMTU(link, c.MTU); err != nil {
+		return fmt.Errorf("set the MTU: %w", err)
+	}
+	// With no link-local address the kernel solicits no routers in the tunnel.
+	if err := netlink.LinkSetIP6AddrGenMode(link, addrGenNone); err != nil && !lacksIPv6(err) {
+		return fmt.Errorf("turn off link-local addresses: %w", err)
+	}
+	if err := netlink.LinkSetUp(link); err != nil {
+		return fmt.Errorf("bring it up: %w", err)
+	}
+	for _, prefix := range c.Addrs {
+		if err := addAddr(link, prefix); err != nil {
+			return fmt.Errorf("add %s: %w", prefix, err)
+		}
+	}
+	return nil
+}
+
+// addAddr also routes the prefix: the kernel does that for any address.
+func addAddr(link netlink.Link, prefix netip.Prefix) error {
+	ip := prefix.Addr()
+	addr := &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(prefix.Bits(), ip.BitLen())}}
+	if ip.Is4() {
+		addr.Broadcast = net.IPv4zero // none
+		return netlink.AddrAdd(link, addr)
+	}
+	addr.Flags = unix.IFA_F_NODAD
+	if err := netlink.AddrAdd(link, addr); !lacksIPv6(err) {
+		return err
+	}
+	return nil
+}
+
+// lacksIPv6 recognises the refusals of a kernel whose IPv6 is turned off by
+// sysctl (EACCES), turned off at boot, or not built.
+func lacksIPv6(err error) bool {
+	return errors.Is(err, unix.EACCES) || errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP)
+}
+
+// LocalNetworks returns what the machine already routes, in any table, sorted.
+// It leaves out default routes, the wide prefixes with which VPNs override
+// them, and loopback, link-local and multicast ranges.
+func LocalNetworks() ([]netip.Prefix, error) {
+	anyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
+	routes, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, anyTable, netlink.RT_FILTER_TABLE)
+	// An interrupted dump is as good as one taken just before the change.
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, fmt.Errorf("list the machine's routes: %w", err)
+	}
+	var networks []netip.Prefix
+	for _, route := range routes {
+		if route.Type != unix.RTN_UNICAST && route.Type != unix.RTN_LOCAL {
+			continue
+		}
+		if prefix, err := netip.ParsePrefix(route.Dst.String()); err == nil && isNetwork(prefix) {
+			networks = append(networks, prefix)
+		}
+	}
+	slices.SortFunc(networks, netip.Prefix.Compare)
+	return slices.Compact(networks), nil
+}
+
+// widestNetwork is the shortest prefix that names a network rather than a
+// share of the whole internet.
+const widestNetwork = 7
+
+func isNetwork(prefix netip.Prefix) bool {
+	return prefix.Bits() >= widestNetwork && prefix.Addr().IsGlobalUnicast()
+}
