@@ -79,6 +79,8 @@ type UpRequest struct {
 	Name   string       `json:"name,omitempty"` // the machine's host name if empty
 	Invite string       `json:"invite,omitempty"`
 	Host   *HostOptions `json:"host,omitempty"`
+	// FirstInvite shapes the invite that hosting gives: DefaultFirstInvite if zero.
+	FirstInvite InviteRequest `json:"first_invite,omitzero"`
 }
 
 // HostOptions shape a new session. With neither Direct nor Rendezvous, a
@@ -103,6 +105,10 @@ type InviteRequest struct {
 	TTL  time.Duration `json:"ttl_ns"`
 }
 
+// DefaultFirstInvite lets a new host bring in a handful of machines with the
+// one invite that it is shown.
+var DefaultFirstInvite = InviteRequest{Uses: 10, TTL: 24 * time.Hour}
+
 // Invite is a new invite. Its text is a secret, and is shown only here.
 type Invite struct {
 	Text    string    `json:"invite"`
@@ -118,6 +124,11 @@ type Invite struct {
 type ConnectRequest struct {
 	Peer    string `json:"peer"`    // a name, a virtual address or an ID
 	Address string `json:"address"` // host:port
+}
+
+// PingRequest asks for one ping.
+type PingRequest struct {
+	Peer string `json:"peer"` // a name, a virtual address or an ID
 }
 
 // Pong is one answer to a ping.

@@ -1,0 +1,87 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"syscall"
+)
+
+// A Client calls the daemon that listens on Socket. It keeps no connection
+// between calls.
+type Client struct {
+	Socket string
+}
+
+// Call makes the call. Cancelling ctx cancels the daemon's work on it.
+func (r Route[Req, Resp]) Call(ctx context.Context, c Client, req Req) (resp Resp, err error) {
+	var body []byte
+	if r.method != http.MethodGet {
+		if body, err = json.Marshal(req); err != nil {
+			return resp, err
+		}
+	}
+	// The daemon's own account of a timeout is the better one, so wait for it.
+	ctx, cancel := context.WithTimeout(ctx, r.timeout+ioTimeout)
+	defer cancel()
+	if body, err = c.exchange(ctx, r.method, r.path, body); err != nil {
+		return resp, err
+	}
+	if err := json.Unmarshal(body, &resp); err != nil {
+		return resp, fmt.Errorf("the daemon's answer makes no sense: %w", err)
+	}
+	return resp, nil
+}
+
+// exchange sends one request, and returns the body of a successful response.
+func (c Client) exchange(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+	if err := checkLength(c.Socket); err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, method, "http://tunneld"+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	transport := http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", c.Socket)
+		},
+	}
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	defer resp.Body.Close()
+	if body, err = io.ReadAll(resp.Body); err != nil {
+		return nil, c.explain(err)
+	}
+	if resp.StatusCode == http.StatusOK {
+		return body, nil
+	}
+	refusal := new(Error)
+	if json.Unmarshal(body, refusal) != nil || refusal.Message == "" {
+		return nil, fmt.Errorf("%s answered %q, which no tunneld daemon does; check --socket", c.Socket, resp.Status)
+	}
+	return nil, refusal
+}
+
+// explain words a failure to reach the daemon.
+func (c Client) explain(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		return Errorf(CodeNoDaemon, "no daemon is running at %s; start one with `sudo tunneld up`", c.Socket)
+	case errors.Is(err, fs.ErrPermission):
+		return Errorf(CodeDenied, "no permission to reach the daemon at %s; run the command with sudo", c.Socket)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the daemon at %s does not answer; look at its log, or restart it", c.Socket)
+	default:
+		return fmt.Errorf("lost the daemon at %s (%w); check on it with `tunneld status`", c.Socket, err)
+	}
+}
