@@ -1,0 +1,177 @@
+package tun_test
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+	wgtun "golang.zx2c4.com/wireguard/tun"
+
+	"tunneld/internal/lab"
+	"tunneld/tun"
+)
+
+func TestMain(m *testing.M) { lab.Main(m.Run) }
+
+func config() tun.Config {
+	return tun.Config{Name: "tunnel0", MTU: 1280, Addrs: []netip.Prefix{
+		netip.MustParsePrefix("10.201.0.2/16"), netip.MustParsePrefix("fd00:1::2/64"),
+	}}
+}
+
+func machine(t *testing.T) *lab.Host {
+	t.Helper()
+	t.Parallel()
+	return lab.New(t, lab.Options{}).Machine("h")
+}
+
+func open(t *testing.T, h *lab.Host, c tun.Config) *tun.Interface {
+	t.Helper()
+	var device *tun.Interface
+	h.Must(func() (err error) {
+		device, err = tun.Open(c)
+		return err
+	})
+	t.Cleanup(func() { device.Close() })
+	return device
+}
+
+// refusal calls prepare inside the host, and returns the error that Check and
+// Open must then agree on.
+func refusal(t *testing.T, h *lab.Host, prepare func() error) error {
+	t.Helper()
+	var checked, opened error
+	h.Must(func() error {
+		if err := prepare(); err != nil {
+			return err
+		}
+		checked = tun.Check(config().Name)
+		_, opened = tun.Open(config())
+		return nil
+	})
+	require.Error(t, opened)
+	assert.EqualError(t, checked, opened.Error())
+	return opened
+}
+
+// firstPacket sends a datagram into the tunnel, and reads a packet from device.
+func firstPacket(t *testing.T, h *lab.Host, device *tun.Interface, to string) []byte {
+	t.Helper()
+	h.Must(func() error {
+		conn, err := net.Dial("udp", to)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		_, err = conn.Write([]byte("hello"))
+		return err
+	})
+	require.NoError(t, device.File().SetReadDeadline(time.Now().Add(lab.Patience)))
+	buffers, sizes := [][]byte{make([]byte, 1500)}, []int{0}
+	_, err := device.Read(buffers, sizes, 0)
+	require.NoError(t, err)
+	return buffers[0][:sizes[0]]
+}
+
+func TestCarriesBothFamiliesAtOnce(t *testing.T) {
+	for _, noOffload := range []bool{false, true} {
+		t.Run(fmt.Sprint("NoOffload=", noOffload), func(t *testing.T) {
+			h, c := machine(t), config()
+			c.NoOffload = noOffload
+			device := open(t, h, c)
+
+			packet := firstPacket(t, h, device, "[fd00:1::9]:9")
+			assert.Equal(t, c.Addrs[1].Addr().AsSlice(), packet[8:24])
+			assert.Equal(t, "hello", string(packet[48:]))
+			packet = firstPacket(t, h, device, "10.201.7.9:9")
+			assert.Equal(t, c.Addrs[0].Addr().AsSlice(), packet[12:16])
+			assert.Equal(t, "hello", string(packet[28:]))
+
+			assert.Equal(t, noOffload, device.BatchSize() == 1)
+			assert.Equal(t, wgtun.Event(wgtun.EventUp), <-device.Events())
+			assert.Regexp(t, `(?s)mtu 1280 .*alias tunneld`, h.Run("ip", "link", "show", c.Name))
+		})
+	}
+}
+
+func TestWorksWithIPv6TurnedOff(t *testing.T) {
+	h := machine(t)
+	h.Sysctl("ipv6/conf/all/disable_ipv6", "1")
+	device := open(t, h, config())
+	assert.Equal(t, "hello", string(firstPacket(t, h, device, "10.201.0.9:9")[28:]))
+}
+
+func TestCloseLeavesNothing(t *testing.T) {
+	h := machine(t)
+	before := h.NetworkState()
+	device := open(t, h, config())
+	read := make(chan error)
+	go func() {
+		_, err := device.Read([][]byte{make([]byte, 1500)}, []int{0}, 0)
+		read <- err
+	}()
+
+	require.NoError(t, device.Close())
+	assert.Equal(t, before, h.NetworkState())
+	assert.ErrorIs(t, <-read, os.ErrClosed)
+	assert.NoError(t, device.Close())
+	open(t, h, config())
+}
+
+func TestFailedOpenLeavesNothing(t *testing.T) {
+	h, c := machine(t), config()
+	before := h.NetworkState()
+	c.Addrs = append(c.Addrs, c.Addrs[0])
+	assert.ErrorIs(t, h.Do(func() error { _, err := tun.Open(c); return err }), unix.EEXIST)
+	assert.Equal(t, before, h.NetworkState())
+}
+
+func TestNameOfAnotherInterface(t *testing.T) {
+	h := machine(t)
+	h.IP("tuntap add tunnel0 mode tun")
+	assert.ErrorIs(t, refusal(t, h, func() error { return nil }), tun.ErrNameTaken)
+}
+
+func TestNameOfAnotherDaemon(t *testing.T) {
+	h := machine(t)
+	open(t, h, config())
+	err := refusal(t, h, func() error { return nil })
+	assert.ErrorIs(t, err, tun.ErrNameTaken)
+	assert.ErrorContains(t, err, "another tunneld")
+}
+
+func TestNoDevice(t *testing.T) {
+	err := refusal(t, machine(t), func() error { return unix.Mount("tmpfs", "/dev/net", "tmpfs", 0, "") })
+	assert.ErrorIs(t, err, tun.ErrUnavailable)
+	assert.ErrorContains(t, err, "modprobe tun")
+}
+
+func TestNoPermission(t *testing.T) {
+	err := refusal(t, machine(t), func() error {
+		var none [2]unix.CapUserData // for this thread alone
+		return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
+	})
+	assert.ErrorIs(t, err, tun.ErrPermission)
+	assert.ErrorContains(t, err, "sudo")
+}
+
+func TestLocalNetworks(t *testing.T) {
+	t.Parallel()
+	h := lab.New(t, lab.Options{}).Host("h", lab.Home)
+	h.IP(`route add 10.130.0.0/16 dev eth0 table 52
+		route add 128.0.0.0/1 dev eth0
+		route add fd00:2::/64 dev eth0
+		route add unreachable 172.16.0.0/12`)
+	var networks []netip.Prefix
+	h.Must(func() (err error) {
+		networks, err = tun.LocalNetworks()
+		return err
+	})
+	assert.Equal(t, "[10.130.0.0/16 192.168.1.0/24 192.168.1.10/32 fd00:2::/64]", fmt.Sprint(networks))
+}
