@@ -1,0 +1,80 @@
+//go:build linux
+
+// Bench measures tunneld in a lab. Its arguments name the sections to run; with
+// none it runs them all.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	"tunneld/internal/lab"
+)
+
+// A section is one table of results, and has a file of its own.
+type section struct {
+	name, about string
+	run         func(lab.T, settings)
+}
+
+var sections = []section{
+	{"throughput", "one TCP stream, beside stock wireguard-go at the same MTU", throughput},
+	{"startup", "from starting the daemon to traffic, between two homes 40 ms apart", startup},
+}
+
+type settings struct {
+	rounds   int
+	duration time.Duration
+}
+
+func main() {
+	var s settings
+	flag.IntVar(&s.rounds, "rounds", 5, "how often to measure; tables show the median")
+	flag.DurationVar(&s.duration, "time", 4*time.Second, "the length of each load, in whole seconds")
+	flag.Usage = usage
+	flag.Parse()
+	if s.rounds < 1 || s.duration < time.Second {
+		refuse("measure for at least one round of one second")
+	}
+	chosen := choose(flag.Args())
+
+	lab.Program(func(t lab.T) {
+		fmt.Printf("%d CPUs, %s, %s; medians of %d rounds\n", runtime.NumCPU(), runtime.GOARCH, runtime.Version(), s.rounds)
+		for _, section := range chosen {
+			fmt.Printf("\n%s: %s\n\n", section.name, section.about)
+			section.run(t, s)
+		}
+	})
+}
+
+func choose(names []string) (chosen []section) {
+	if len(names) == 0 {
+		return sections
+	}
+	for _, name := range names {
+		i := slices.IndexFunc(sections, func(s section) bool { return s.name == name })
+		if i < 0 {
+			refuse(fmt.Sprintf("there is no section %q", name))
+		}
+		chosen = append(chosen, sections[i])
+	}
+	return chosen
+}
+
+func refuse(reason string) {
+	fmt.Fprintln(os.Stderr, "bench:", reason)
+	usage()
+	os.Exit(2)
+}
+
+func usage() {
+	fmt.Fprintln(os.Stderr, "usage: bench [flags] [section...]")
+	flag.PrintDefaults()
+	for _, s := range sections {
+		fmt.Fprintf(os.Stderr, "  %-12s%s\n", s.name, s.about)
+	}
+}
