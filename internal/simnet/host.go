@@ -172,8 +172,8 @@ func (h *Host) Resolve(_ context.Context, name string) (addrs []netip.Addr, err 
 	return addrs, nil
 }
 
-// Trace implements [underlay.Network]. Its probes make entries in routers, but
-// are not tapped and are never lost by chance.
+// Trace implements [underlay.Network]. Each probe makes an entry in routers, but
+// they are not tapped and are never lost by chance.
 func (h *Host) Trace(ctx context.Context, to netip.AddrPort, hops int) []netip.Addr {
 	routers, wait := h.trace(to, hops)
 	if sleep(ctx, wait) != nil {
@@ -186,19 +186,21 @@ func (h *Host) trace(to netip.AddrPort, hops int) (routers []netip.Addr, wait ti
 	n := h.net
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	from := netip.AddrPortFrom(h.source(to.Addr()), freePort(n, h.sockets))
-	if !from.IsValid() || h.owns(to.Addr()) {
+	source := h.source(to.Addr())
+	if !source.IsValid() || h.owns(to.Addr()) {
 		return nil, 0
 	}
-	for ttl := 1; ttl <= hops; ttl++ {
-		p := route{sender: h, from: from, to: to, ttl: ttl}
-		if h.udpBlocked || p.climb() != Expired {
-			return routers, underlay.TraceTimeout
+	for ttl := 1; ttl <= hops && !h.udpBlocked; ttl++ {
+		p := route{sender: h, from: netip.AddrPortFrom(source, freePort(n, h.sockets)), to: to, ttl: ttl}
+		if p.climb() == Expired {
+			routers = append(routers, p.diedAt)
 		}
-		routers = append(routers, p.diedAt)
-		if underlay.Public(p.diedAt) {
-			return routers, n.latency + 2*h.latency
-		}
+	}
+	if i := slices.IndexFunc(routers, underlay.Public); i >= 0 {
+		return routers[:i+1], n.latency + 2*h.latency
+	}
+	if len(routers) < hops {
+		return routers, underlay.TraceTimeout
 	}
 	return routers, 2 * (LANLatency + h.latency)
 }

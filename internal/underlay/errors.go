@@ -1,7 +1,9 @@
 package underlay
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"syscall"
 )
 
@@ -16,3 +18,16 @@ func (e *PortInUseError) Error() string {
 }
 
 func (e *PortInUseError) Unwrap() error { return syscall.EADDRINUSE }
+
+// wsaeaddrinuse is EADDRINUSE as Windows reports it.
+const wsaeaddrinuse = syscall.Errno(10048)
+
+func listenError(protocol string, port uint16, err error) error {
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE), errors.Is(err, wsaeaddrinuse):
+		return &PortInUseError{protocol, port}
+	case errors.Is(err, os.ErrPermission):
+		return fmt.Errorf("cannot listen on %s port %d (%w); run as root, or choose a port above 1023", protocol, port, err)
+	}
+	return fmt.Errorf("cannot listen on %s port %d: %w", protocol, port, err)
+}
