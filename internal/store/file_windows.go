@@ -1,0 +1,9 @@
+package store
+
+import "os"
+
+// syncDir does nothing: Windows cannot sync a folder.
+func syncDir(string) error { return nil }
+
+// abandon lets go of a file that bbolt panicked over while opening it.
+func abandon(f *os.File) { _ = f.Close() }

@@ -1,0 +1,185 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+
+	"go.etcd.io/bbolt"
+
+	"tunneld/identity"
+	"tunneld/internal/roster"
+)
+
+// Membership returns this machine's key and its roster, if it is in a session.
+func (s *Store) Membership() (key identity.Key, r *roster.Roster, ok bool, err error) {
+	err = s.view(func(tx *bbolt.Tx) error {
+		key, r, err = loadMembership(tx)
+		return err
+	})
+	return key, r, err == nil && r != nil, err
+}
+
+func loadMembership(tx *bbolt.Tx) (key identity.Key, r *roster.Roster, err error) {
+	var whole roster.Update
+	err = updates.each(tx, func(_, update []byte) error {
+		whole = append(whole, update...)
+		return nil
+	})
+	key, member, keyErr := loadKey(tx, seedKey)
+	session, head, headErr := loadHead(tx)
+	if err := errors.Join(err, keyErr, headErr); err != nil || !member && whole == nil {
+		return key, nil, err
+	}
+	if r, err = roster.Open(session, whole); err != nil {
+		return key, nil, err
+	}
+	if !member || !r.Head().Equal(head) {
+		return key, nil, errors.New("part of the membership is missing")
+	}
+	return key, r, nil
+}
+
+func loadKey(tx *bbolt.Tx, name []byte) (key identity.Key, ok bool, err error) {
+	seed, err := meta.get(tx, name)
+	if len(seed) != len(identity.Seed{}) {
+		return key, false, err
+	}
+	return identity.KeyFromSeed(identity.Seed(seed)), true, nil
+}
+
+func saveKey(tx *bbolt.Tx, name []byte, key identity.Key) error {
+	seed := key.Seed()
+	return meta.put(tx, name, seed[:])
+}
+
+func loadHead(tx *bbolt.Tx) (session identity.Session, head roster.Head, err error) {
+	rawSession, sessionErr := meta.get(tx, sessionKey)
+	rawHead, headErr := meta.get(tx, headKey)
+	copy(session[:], rawSession)
+	head, err = roster.ParseHead(rawHead)
+	return session, head, errors.Join(sessionErr, headErr, err)
+}
+
+// SaveMembership makes this machine the holder of key in r's session, in place
+// of any other membership.
+func (s *Store) SaveMembership(key identity.Key, r *roster.Roster) error {
+	return s.update(func(tx *bbolt.Tx) error {
+		session := r.Session()
+		old, err := meta.get(tx, sessionKey)
+		if err == nil && old != nil && !bytes.Equal(old, session[:]) {
+			err = clearSession(tx)
+		}
+		if err != nil {
+			return err
+		}
+		return errors.Join(
+			meta.delete(tx, joinKey), meta.put(tx, sessionKey, session[:]), saveKey(tx, seedKey, key),
+			saveRoster(tx, key, r, roster.Head{}),
+		)
+	})
+}
+
+// SaveRoster stores a later state of the membership's roster. It never goes
+// back: an earlier state is ignored, so racing callers leave the latest.
+func (s *Store) SaveRoster(r *roster.Roster) error {
+	return s.update(func(tx *bbolt.Tx) error {
+		key, member, keyErr := loadKey(tx, seedKey)
+		session, head, err := loadHead(tx)
+		switch {
+		case err != nil || keyErr != nil:
+			return errors.Join(keyErr, err)
+		case !member || session != r.Session():
+			return errors.New("this machine is not in the roster's session")
+		case head.Covers(r.Head()):
+			return nil
+		case !r.Head().Covers(head):
+			return roster.ErrDiverged
+		}
+		return saveRoster(tx, key, r, head)
+	})
+}
+
+// saveRoster appends what came after stored. Each of the host's snapshots
+// replaces all before it, which keeps the file small.
+func saveRoster(tx *bbolt.Tx, key identity.Key, r *roster.Roster, stored roster.Head) error {
+	if !r.Extends(stored) {
+		stored = roster.Head{}
+		if err := updates.clear(tx); err != nil {
+			return err
+		}
+	}
+	if key.ID() == r.Host().ID {
+		for event := range r.History(stored) {
+			if err := putEvent(tx, event); err != nil {
+				return err
+			}
+		}
+	}
+	head, err := r.Head().MarshalBinary()
+	order := binary.BigEndian.AppendUint64(nil, uint64(tx.ID()))
+	return errors.Join(err, updates.put(tx, order, r.Since(stored)), meta.put(tx, headKey, head))
+}
+
+// JoinKey returns the key with which to join session. It stays the same until
+// SaveMembership or Forget, so a joiner that crashed tries again as the same node.
+func (s *Store) JoinKey(session identity.Session) (key identity.Key, err error) {
+	err = s.update(func(tx *bbolt.Tx) error {
+		root, ok, err := loadKey(tx, joinKey)
+		if err == nil && !ok {
+			root = identity.NewKey()
+			err = saveKey(tx, joinKey, root)
+		}
+		if err == nil {
+			key = identity.KeyFromSeed(root.Derive(identity.Purpose("tunneld join " + session.String())))
+		}
+		return err
+	})
+	return key, err
+}
+
+// Forget gives up the membership, or an unfinished join, and all that was
+// learnt in it. Of the preferences it resets Up and Host.
+func (s *Store) Forget() error {
+	return s.update(func(tx *bbolt.Tx) error {
+		prefs, err := loadPrefs(tx)
+		prefs.Up, prefs.Host = false, nil
+		return errors.Join(err, clearSession(tx), putJSON(tx, meta, prefsKey, prefs))
+	})
+}
+
+func clearSession(tx *bbolt.Tx) (err error) {
+	for _, key := range [][]byte{seedKey, sessionKey, headKey, joinKey} {
+		err = errors.Join(err, meta.delete(tx, key))
+	}
+	for _, b := range []bucket{updates, history, recent, direct} {
+		err = errors.Join(err, b.clear(tx))
+	}
+	return err
+}
+
+// History returns every event of the session that this machine hosts, oldest
+// first. Other members have only [roster.Roster.History].
+func (s *Store) History() ([]roster.Event, error) {
+	return read(s, func(tx *bbolt.Tx) ([]roster.Event, error) { return allJSON[roster.Event](tx, history) })
+}
+
+// AddHistory puts back the events of a backup. Repeats are stored once.
+func (s *Store) AddHistory(events []roster.Event) error {
+	return s.update(func(tx *bbolt.Tx) error {
+		for _, event := range events {
+			if err := putEvent(tx, event); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func putEvent(tx *bbolt.Tx, e roster.Event) error {
+	var key []byte
+	for _, n := range []uint64{e.Epoch, e.Seq, uint64(e.Time.Unix())} {
+		key = binary.BigEndian.AppendUint64(key, n)
+	}
+	return putJSON(tx, history, key, e)
+}

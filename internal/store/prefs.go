@@ -1,0 +1,37 @@
+package store
+
+import (
+	"go.etcd.io/bbolt"
+
+	"tunneld/internal/api"
+)
+
+// Prefs are the choices of this machine's user. They are stored as JSON, so
+// fields may be added, but not renamed.
+type Prefs struct {
+	Up   bool             `json:"up"`
+	Host *api.HostOptions `json:"host,omitempty"` // how this machine hosts, if it does
+}
+
+func loadPrefs(tx *bbolt.Tx) (Prefs, error) { return getJSON[Prefs](tx, meta, prefsKey) }
+
+// Prefs returns the preferences, which are zero until they are first set.
+func (s *Store) Prefs() (Prefs, error) { return read(s, loadPrefs) }
+
+// SetPrefs replaces the preferences.
+func (s *Store) SetPrefs(prefs Prefs) error {
+	return s.UpdatePrefs(func(p *Prefs) { *p = prefs })
+}
+
+// UpdatePrefs changes some preferences without losing a concurrent change to
+// others. The function must not use the Store.
+func (s *Store) UpdatePrefs(change func(*Prefs)) error {
+	return s.update(func(tx *bbolt.Tx) error {
+		prefs, err := loadPrefs(tx)
+		if err != nil {
+			return err
+		}
+		change(&prefs)
+		return putJSON(tx, meta, prefsKey, prefs)
+	})
+}
