@@ -157,8 +157,9 @@ func (s *Stream) request() error {
 
 // serve answers a stream that the peer opened, and runs its handler.
 func (l *link) serve(q *quic.Stream) {
-	_ = q.SetDeadline(time.Now().Add(headerTimeout))
+	_ = q.SetReadDeadline(time.Now().Add(headerTimeout))
 	h, serve, err := l.route(q)
+	_ = q.SetDeadline(time.Now().Add(headerTimeout))
 	if err != nil {
 		refusal, ok := errors.AsType[*Error](err)
 		if !ok {
