@@ -1,0 +1,69 @@
+package main
+
+import (
+	"errors"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"tunneld/internal/daemon"
+	"tunneld/tun"
+)
+
+const defaultInterface = "tunnel0"
+
+func (a *app) daemonCommand() *cobra.Command {
+	var (
+		config   daemon.Config
+		offloads daemon.Offloads
+	)
+	cmd := &cobra.Command{
+		Use:   "daemon",
+		Short: "Run the daemon in the foreground",
+		Long: `Run the daemon in the foreground, logging to stderr, until SIGTERM or SIGINT.
+If the machine was up when the last daemon stopped, it comes up again.
+
+"tunneld up" starts a daemon when none is running, so this command is for
+service managers and for settings other than the defaults. Creating the
+interface takes root or CAP_NET_ADMIN.`,
+		Example: `  sudo tunneld daemon
+  sudo tunneld daemon --port 41000 --interface work0 --log-level debug`,
+		Args: takes(),
+		PreRunE: func(*cobra.Command, []string) error {
+			// Any other obstacle may be gone by the time that the machine comes up.
+			if err := tun.Check(config.Interface); errors.Is(err, tun.ErrInvalidName) {
+				return err
+			}
+			return nil
+		},
+	}
+	logger := a.logFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		config.Socket, config.StateDir = a.socket, a.stateDir
+		config.Machine, config.Log = daemon.System(offloads), logger()
+		return daemon.Run(cmd.Context(), config)
+	}
+	flags := cmd.Flags()
+	flags.Var(parsed(&config.Port, "6107", parsePort), "port", "UDP `port` for peers and servers")
+	flags.StringVar(&config.Interface, "interface", defaultInterface, "`name` of the network interface")
+	flags.BoolVar(&offloads.NoTUN, "no-tun-offload", false, "turn off checksum and segmentation offloads on the interface")
+	flags.BoolVar(&offloads.NoGSO, "no-gso", false, "send UDP without segmentation offload")
+	flags.BoolVar(&offloads.NoGRO, "no-gro", false, "receive UDP without coalescing")
+	return cmd
+}
+
+// logFlag gives cmd --log-level, and returns the way to its logger.
+func (a *app) logFlag(cmd *cobra.Command) func() *slog.Logger {
+	var level slog.Level
+	cmd.Flags().Var(parsed(&level, "info", parseLevel), "log-level", "least `level` to log: debug, info, warn or error")
+	return func() *slog.Logger {
+		return slog.New(slog.NewTextHandler(a.stderr.w, &slog.HandlerOptions{Level: level}))
+	}
+}
+
+func parseLevel(text string) (level slog.Level, err error) {
+	if level.UnmarshalText([]byte(text)) != nil {
+		return level, errors.New("want debug, info, warn or error")
+	}
+	return level, nil
+}

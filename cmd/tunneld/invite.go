@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"tunneld/internal/api"
+)
+
+func (a *app) inviteCommand() *cobra.Command {
+	var req api.InviteRequest
+	cmd := &cobra.Command{
+		Use:   "invite",
+		Short: "Make an invite, on the session's host",
+		Long: `Make an invite with which machines join this session by "tunneld up INVITE".
+Only the host can. Anyone who has the invite can join until it expires or is
+used up, so send it as you would a password. It cannot be shown again.
+
+The invite alone goes to stdout, and its terms to stderr.`,
+		Example: `  sudo tunneld invite
+  sudo tunneld invite --uses 20 --ttl 7d
+  sudo tunneld invite | ssh root@nas tunneld up -`,
+		Args: takes(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			inv, err := api.CreateInvite.Call(cmd.Context(), a.client(), req)
+			if err != nil {
+				return err
+			}
+			return report(a, inv, func(p *printer, inv api.Invite) {
+				p.line("%s", inv.Text)
+				a.stderr.paragraph(inviteTerms(inv)...)
+			})
+		},
+	}
+	inviteFlags(cmd, &req, api.InviteRequest{Uses: 1, TTL: day})
+	return cmd
+}
+
+func inviteFlags(cmd *cobra.Command, req *api.InviteRequest, preset api.InviteRequest) {
+	cmd.Flags().Var(parsed(&req.Uses, strconv.Itoa(preset.Uses), between(1, math.MaxInt32)),
+		"uses", "`number` of machines that may join with the invite")
+	cmd.Flags().Var(parsed(&req.TTL, fmt.Sprintf("%gh", preset.TTL.Hours()), parseDuration),
+		"ttl", "`time` until the invite expires, such as 30m, 12h or 7d")
+}
+
+func inviteTerms(inv api.Invite) []string {
+	terms := []string{fmt.Sprintf("The invite admits %s and expires in %s. Keep it secret.",
+		count(inv.Uses, "machine"), roughly(time.Until(inv.Expires)))}
+	if inv.Reach != "" {
+		terms = append(terms, inv.Reach)
+	}
+	return terms
+}

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"cmp"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"tunneld/internal/api"
+)
+
+const (
+	defaultSocket   = "/run/tunneld/tunneld.sock"
+	defaultStateDir = "/var/lib/tunneld"
+)
+
+// An app is what every command shares: its surroundings and the global flags.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr *printer
+	getenv         func(string) string
+
+	socket   string
+	stateDir string
+	json     bool
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "tunneld",
+		Short: "Join machines into a private network",
+		Long: `tunneld joins machines into a private, encrypted network, with direct paths
+between them even behind home routers. One machine hosts a session, and the
+others join it with an invite.
+
+The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
+		Example: `  sudo tunneld up --host    # on a machine that the others can reach
+  sudo tunneld up INVITE    # on each of the others
+  tunneld status`,
+		Version: buildVersion().Version,
+		PersistentPreRun: func(*cobra.Command, []string) {
+			a.socket = cmp.Or(a.socket, a.getenv("TUNNELD_SOCKET"), defaultSocket)
+			a.stateDir = cmp.Or(a.stateDir, a.getenv("TUNNELD_STATE_DIR"), defaultStateDir)
+		},
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.socket, "socket", "", "`path` of the daemon's socket (default $TUNNELD_SOCKET, or "+defaultSocket+")")
+	flags.StringVar(&a.stateDir, "state-dir", "", "`folder` for keys and membership (default $TUNNELD_STATE_DIR, or "+defaultStateDir+")")
+	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
+
+	root.AddCommand(
+		a.connectCommand(),
+		a.daemonCommand(),
+		a.downCommand(),
+		a.inviteCommand(),
+		a.pingCommand(),
+		a.rendezvousCommand(),
+		a.statusCommand(),
+		a.upCommand(),
+		a.versionCommand(),
+	)
+	return root
+}
+
+func (a *app) client() api.Client { return api.Client{Socket: a.socket} }
+
+// report prints a command's result: as JSON under --json, and otherwise by calling text.
+func report[T any](a *app, result T, text func(*printer, T)) error {
+	if a.json {
+		return a.stdout.json(result)
+	}
+	text(a.stdout, result)
+	return a.stdout.err
+}
+
+// progress prints a line of a result that is still growing, except under --json.
+func (a *app) progress(format string, args ...any) {
+	if !a.json {
+		a.stdout.line(format, args...)
+	}
+}

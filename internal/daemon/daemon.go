@@ -1,0 +1,112 @@
+// Package daemon runs a machine's membership: it owns the store, starts and
+// stops the node, and answers the local API.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"tunneld/internal/api"
+	"tunneld/internal/node"
+	"tunneld/internal/store"
+)
+
+// Config describes a daemon.
+type Config struct {
+	Socket    string
+	StateDir  string
+	Interface string
+	Port      uint16
+	Machine   Machine
+	Log       *slog.Logger
+}
+
+type daemon struct {
+	Config
+	store *store.Store
+
+	// turn is held for the whole of a change, which may wait for the network.
+	// Whatever only reads does without it.
+	turn chan struct{}
+
+	mu    sync.Mutex
+	phase phase // written only in a turn
+}
+
+// A phase is what the daemon is doing. The zero phase is new, or down.
+type phase struct {
+	node    *node.Node // set while up
+	trouble error      // set while the daemon should be up, and keeps trying
+}
+
+// handle is the list of the daemon's routes.
+func (d *daemon) handle(l *api.Listener) {
+	api.GetStatus.Handle(l, d.status)
+	api.Up.Handle(l, change(d, d.up))
+	api.Down.Handle(l, change(d, d.down))
+	api.Ping.Handle(l, withNode(d, ping))
+	api.CreateInvite.Handle(l, change(d, withNode(d, createInvite)))
+	api.Connect.Handle(l, change(d, withNode(d, connect)))
+}
+
+// Run runs a daemon until ctx ends. A machine that was up when its last daemon
+// stopped, or was killed, comes up again.
+func Run(ctx context.Context, config Config) error {
+	listener, err := api.Listen(config.Socket)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	st, err := store.Open(config.StateDir)
+	if err != nil {
+		return err
+	}
+	d := &daemon{Config: config, store: st, turn: make(chan struct{}, 1)}
+	d.handle(listener)
+	return errors.Join(d.serve(ctx, listener), st.Close())
+}
+
+func (d *daemon) serve(ctx context.Context, listener *api.Listener) error {
+	prefs, err := d.store.Prefs()
+	if err != nil {
+		return err
+	}
+	d.Log.Info("daemon started", "socket", d.Socket, "state", d.StateDir)
+	ctx, cancel := context.WithCancel(ctx)
+	var retrying sync.WaitGroup
+	// Callers wait in the socket's backlog through the first attempt, so none
+	// of them sees "down" on a machine that is about to be up.
+	if prefs.Up && !d.restore() {
+		retrying.Go(func() { d.keepRestoring(ctx) })
+	}
+	err = listener.Serve(ctx)
+	cancel()
+	retrying.Wait()
+	d.turn <- struct{}{} // the last turn, never given back
+	return errors.Join(err, d.stop())
+}
+
+func (d *daemon) current() phase {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.phase
+}
+
+// enter moves to the next phase, and returns the last.
+func (d *daemon) enter(next phase) phase {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	last := d.phase
+	d.phase = next
+	return last
+}
+
+// stop closes the node, if there is one, and ends any retrying.
+func (d *daemon) stop() error {
+	if last := d.enter(phase{}); last.node != nil {
+		return last.node.Close()
+	}
+	return nil
+}

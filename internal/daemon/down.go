@@ -1,0 +1,18 @@
+package daemon
+
+import (
+	"context"
+
+	"tunneld/internal/api"
+)
+
+func (d *daemon) down(ctx context.Context, _ api.None) (api.Status, error) {
+	if err := d.remember(false); err != nil {
+		return api.Status{}, err
+	}
+	if err := d.stop(); err != nil {
+		return api.Status{}, err
+	}
+	d.Log.Info("down")
+	return d.status(ctx, api.None{})
+}

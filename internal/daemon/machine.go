@@ -1,0 +1,78 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"syscall"
+
+	wgtun "golang.zx2c4.com/wireguard/tun"
+
+	"tunneld/internal/node"
+	"tunneld/internal/underlay"
+	"tunneld/tun"
+)
+
+// mtu is the least that IPv6 allows, which leaves the most room for our headers.
+const mtu = 1280
+
+// A Machine is what a daemon needs of the system that it runs on.
+type Machine struct {
+	Network       underlay.Network
+	CheckDevice   func(name string) error // would OpenDevice work?
+	OpenDevice    func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error)
+	LocalNetworks func() ([]netip.Prefix, error)
+}
+
+// Offloads switches off the kernel's batching, for drivers that get it wrong.
+type Offloads struct {
+	NoTUN, NoGSO, NoGRO bool
+}
+
+// System returns the real machine.
+func System(offloads Offloads) Machine {
+	return Machine{
+		Network:       underlay.System(underlay.Options{NoGSO: offloads.NoGSO, NoGRO: offloads.NoGRO}),
+		CheckDevice:   tun.Check,
+		LocalNetworks: tun.LocalNetworks,
+		OpenDevice: func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
+			device, err := tun.Open(tun.Config{Name: name, MTU: mtu, Addrs: addrs, NoOffload: offloads.NoTUN})
+			if err != nil {
+				return nil, err
+			}
+			return device, nil
+		},
+	}
+}
+
+func (d *daemon) nodeConfig() node.Config {
+	return node.Config{
+		Network:       d.Machine.Network,
+		Store:         d.store,
+		Port:          d.Port,
+		MTU:           mtu,
+		LocalNetworks: d.Machine.LocalNetworks,
+		Log:           d.Log,
+		OpenDevice: func(addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
+			return d.Machine.OpenDevice(d.Interface, addrs, mtu)
+		},
+	}
+}
+
+// preflight finds what would keep a node from starting here. A joiner opens its
+// interface last, when its invite is already spent.
+func (d *daemon) preflight() error {
+	if err := d.Machine.CheckDevice(d.Interface); err != nil {
+		return err
+	}
+	conn, err := d.Machine.Network.Listen(d.Port)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return fmt.Errorf("UDP port %d is in use; free it, or stop the daemon (process %d) and run `tunneld daemon --port N`",
+			d.Port, os.Getpid())
+	}
+	if err != nil {
+		return fmt.Errorf("cannot listen on UDP port %d: %w", d.Port, err)
+	}
+	return conn.Close()
+}

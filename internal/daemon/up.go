@@ -1,0 +1,142 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"strings"
+
+	"tunneld/identity"
+	"tunneld/internal/api"
+	"tunneld/internal/invite"
+	"tunneld/internal/node"
+	"tunneld/internal/roster"
+)
+
+func (d *daemon) up(ctx context.Context, req api.UpRequest) (result api.UpResult, err error) {
+	if req.Host != nil && req.Invite != "" {
+		return result, api.Errorf(api.CodeInvalid, "a machine either hosts a session or joins one, not both")
+	}
+	firstInvite := cmp.Or(req.FirstInvite, api.DefaultFirstInvite)
+	if err := checkInvite(firstInvite); err != nil {
+		return result, err
+	}
+	key, stored, member, err := d.store.Membership()
+	if err != nil {
+		return result, err
+	}
+	var notices []string
+	if member {
+		notices = d.unheeded(req, key.ID(), stored)
+		err = d.upAgain(req, key.ID(), stored)
+	} else {
+		err = d.upFirst(ctx, req)
+	}
+	if err != nil {
+		return result, err
+	}
+	if req.Host != nil {
+		fresh, err := d.current().node.Invite(ctx, firstInvite)
+		if err != nil {
+			return result, fmt.Errorf("the session is up, but `tunneld invite` must be run for an invite: %w", err)
+		}
+		result.Invite = &fresh
+	}
+	result.Status, err = d.status(ctx, api.None{})
+	result.Notices = append(result.Notices, notices...)
+	return result, err
+}
+
+// upFirst hosts or joins.
+func (d *daemon) upFirst(ctx context.Context, req api.UpRequest) error {
+	if req.Host == nil && req.Invite == "" {
+		return errNoSession
+	}
+	if err := d.preflight(); err != nil {
+		return err
+	}
+	// Stored first, so that a crash cannot leave a new member down. Without a
+	// membership it has no effect.
+	if err := d.remember(true); err != nil {
+		return err
+	}
+	n, err := d.hostOrJoin(ctx, req)
+	if err != nil {
+		return err
+	}
+	d.started(n)
+	return nil
+}
+
+func (d *daemon) hostOrJoin(ctx context.Context, req api.UpRequest) (*node.Node, error) {
+	name := req.Name
+	if name == "" {
+		hostname, err := os.Hostname()
+		if err != nil {
+			return nil, fmt.Errorf("this machine has no name (%w); give it one with --name", err)
+		}
+		name, _, _ = strings.Cut(hostname, ".")
+	}
+	if req.Host != nil {
+		return node.Host(ctx, d.nodeConfig(), name, *req.Host)
+	}
+	inv, err := invite.Parse(req.Invite)
+	if err != nil {
+		return nil, err
+	}
+	return node.Join(ctx, d.nodeConfig(), inv, name)
+}
+
+// upAgain brings a member up, unless it is up already.
+func (d *daemon) upAgain(req api.UpRequest, self identity.ID, stored *roster.Roster) error {
+	if err := d.checkSameSession(req, self, stored); err != nil {
+		return err
+	}
+	if d.current().node != nil {
+		return nil
+	}
+	n, err := d.resume()
+	if err != nil {
+		return err
+	}
+	if err := d.remember(true); err != nil {
+		return errors.Join(err, n.Close())
+	}
+	d.started(n)
+	return nil
+}
+
+func (d *daemon) checkSameSession(req api.UpRequest, self identity.ID, stored *roster.Roster) error {
+	host := stored.Host()
+	same := req.Host == nil || host.ID == self
+	if req.Invite != "" {
+		inv, err := invite.Parse(req.Invite)
+		if err != nil {
+			return err
+		}
+		same = inv.Host == host.ID
+	}
+	if same {
+		return nil
+	}
+	return fmt.Errorf("this machine is already in another session (%s, hosted by %s), and nothing was changed; "+
+		"plain `tunneld up` resumes that one, and a second session needs a daemon with its own --socket, --state-dir, --port and --interface",
+		stored.Session(), host.Name)
+}
+
+// unheeded names the parts of a member's request that only count the first time.
+func (d *daemon) unheeded(req api.UpRequest, self identity.ID, stored *roster.Roster) (notices []string) {
+	if me, ok := stored.Member(self); ok && req.Name != "" && !strings.EqualFold(req.Name, me.Name) {
+		notices = append(notices, fmt.Sprintf("This machine keeps the name %s: --name counts only when it first hosts or joins.", me.Name))
+	}
+	if req.Host == nil || reflect.ValueOf(*req.Host).IsZero() {
+		return notices
+	}
+	if prefs, err := d.store.Prefs(); err == nil && !reflect.DeepEqual(prefs.Host, req.Host) {
+		notices = append(notices, "The session keeps its settings: --direct, --rendezvous, --advertise and --range count only when it is created.")
+	}
+	return notices
+}
