@@ -1,0 +1,107 @@
+package mux
+
+import (
+	"net"
+	"sync"
+
+	"golang.zx2c4.com/wireguard/conn"
+)
+
+const (
+	maxInboxDatagrams = 2048
+	maxInboxBytes     = 3 << 20
+	maxKeptSlotSize   = 10 << 10 // a slot's buffer is reused up to this size
+)
+
+// An inbox takes datagrams from any goroutine to WireGuard's one receiver.
+// While the receiver keeps up they are copied once, straight into its buffers.
+// Otherwise they wait in a ring, which takes memory only as deep as it has
+// been filled.
+type inbox struct {
+	mu      sync.Mutex
+	filled  sync.Cond
+	open    bool
+	waiting batch // the receiver's buffers, while it is in take
+
+	ring               [maxInboxDatagrams]inboxSlot
+	head, count, bytes int
+}
+
+type inboxSlot struct {
+	from *endpoint
+	data []byte
+}
+
+// A batch is the arguments of a [conn.ReceiveFunc], n of them filled.
+type batch struct {
+	bufs  [][]byte
+	sizes []int
+	from  []conn.Endpoint
+	n     int
+}
+
+func (b *batch) full() bool { return b.n == len(b.bufs) }
+
+func (b *batch) add(from *endpoint, datagram []byte) {
+	b.sizes[b.n], b.from[b.n] = copy(b.bufs[b.n], datagram), from
+	b.n++
+}
+
+func newInbox() *inbox {
+	in := new(inbox)
+	in.filled.L = &in.mu
+	return in
+}
+
+func (in *inbox) setOpen(open bool) {
+	in.mu.Lock()
+	in.open = open
+	in.mu.Unlock()
+	in.filled.Signal()
+}
+
+// put copies the datagrams that there is room for.
+func (in *inbox) put(from *endpoint, datagrams ...[]byte) {
+	in.mu.Lock()
+	for _, d := range datagrams {
+		if !in.waiting.full() {
+			in.waiting.add(from, d)
+		} else if in.count < len(in.ring) && in.bytes+len(d) <= maxInboxBytes {
+			slot := &in.ring[(in.head+in.count)%len(in.ring)]
+			slot.from, slot.data = from, append(slot.data[:0], d...)
+			in.count++
+			in.bytes += len(d)
+		}
+	}
+	in.mu.Unlock()
+	in.filled.Signal()
+}
+
+// take blocks until it has put a datagram in b, and returns how many.
+func (in *inbox) take(b batch) (int, error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for in.count > 0 && !b.full() {
+		slot := &in.ring[in.head]
+		b.add(slot.from, slot.data)
+		in.head = (in.head + 1) % len(in.ring)
+		in.count--
+		in.bytes -= len(slot.data)
+		slot.from = nil
+		if cap(slot.data) > maxKeptSlotSize {
+			slot.data = nil
+		}
+	}
+	if in.count == 0 {
+		in.head = 0
+	}
+	in.waiting = b
+	for in.open && in.waiting.n == 0 {
+		in.filled.Wait()
+	}
+	b, in.waiting = in.waiting, batch{}
+	if !in.open {
+		return 0, net.ErrClosed
+	}
+	return b.n, nil
+}

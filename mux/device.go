@@ -1,0 +1,195 @@
+package mux
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+	"golang.zx2c4.com/wireguard/tun"
+
+	"tunneld/identity"
+)
+
+// readErrorPause keeps a device whose reads all fail from taking a core.
+const readErrorPause = 100 * time.Millisecond
+
+// A filteredDevice is the device as WireGuard sees it: only packets that the
+// Filter allows, only for peers that have keys, and only as fast as they leave.
+type filteredDevice struct {
+	tun.Device
+	tunnel            *Tunnel
+	filter            Filter
+	source            source
+	events            chan tun.Event
+	inbound, outbound *window
+	close             func() error
+	failing           bool // the last read failed
+}
+
+func newFilteredDevice(t *Tunnel, dev tun.Device, filter Filter) *filteredDevice {
+	d := &filteredDevice{
+		Device:   dev,
+		tunnel:   t,
+		filter:   filter,
+		source:   newSource(dev, t.ctx.Done()),
+		events:   make(chan tun.Event),
+		inbound:  newWindow(),
+		outbound: newWindow(),
+		close:    sync.OnceValue(dev.Close),
+	}
+	go d.forwardEvents()
+	return d
+}
+
+func (d *filteredDevice) Close() error {
+	d.tunnel.cancel()
+	return d.close()
+}
+
+func (d *filteredDevice) Events() <-chan tun.Event { return d.events }
+
+// forwardEvents keeps quiet about the interface going down, at which WireGuard
+// would forget its keys without the peers knowing.
+func (d *filteredDevice) forwardEvents() {
+	defer close(d.events)
+	for event := range d.Device.Events() {
+		if event&tun.EventMTUUpdate != 0 {
+			d.events <- tun.EventMTUUpdate
+		}
+	}
+}
+
+// Read gives a packet that must not go out a size of zero. It fails only once
+// the device is closed, because WireGuard stops for good at any error.
+func (d *filteredDevice) Read(bufs [][]byte, sizes []int, offset int) (n int, err error) {
+	t := d.tunnel
+	d.outbound.wait()
+	released := t.releases.Load()
+	if released {
+		n = t.readReleased(bufs, sizes, offset)
+	} else {
+		n, err = d.source.read(bufs, sizes, offset)
+		if d.gone(err) {
+			t.stopPeers()
+			return 0, os.ErrClosed
+		}
+	}
+	packets, last := 0, 0
+	var route routeCache
+	for i, size := range sizes[:n] {
+		if d.passOutbound(&route, bufs[i][offset:][:size], released) {
+			packets, last = packets+1, i
+		} else {
+			sizes[i] = 0
+		}
+	}
+	if packets > 0 {
+		d.outbound.enter(packets, bufs[last][:offset+sizes[last]])
+	}
+	return n, nil
+}
+
+// gone reports whether a read's error is final, and rides out any other.
+func (d *filteredDevice) gone(err error) bool {
+	if err == nil || errors.Is(err, tun.ErrTooManySegments) {
+		d.failing = false
+		return false
+	}
+	if errors.Is(err, os.ErrClosed) || d.tunnel.ctx.Err() != nil {
+		return true
+	}
+	if d.failing {
+		time.Sleep(readErrorPause)
+	} else {
+		d.tunnel.mux.cfg.Log.Warn("cannot read from the interface", "error", err)
+	}
+	d.failing = true
+	return false
+}
+
+func (d *filteredDevice) passOutbound(route *routeCache, packet []byte, released bool) bool {
+	_, dst := packetAddrs(packet)
+	if !route.find(d.tunnel, dst) || !d.filter.Outbound(route.id, packet) {
+		return false
+	}
+	if route.peer == nil || !released && !route.peer.flowing.Load() {
+		d.tunnel.hold(route.id, packet)
+		return false
+	}
+	route.peer.markUsed()
+	return true
+}
+
+// Write delivers packets that WireGuard has opened, and reuses bufs itself.
+func (d *filteredDevice) Write(bufs [][]byte, offset int) (int, error) {
+	d.inbound.leaving.Add(1)
+	defer d.inbound.leaving.Add(-1)
+	// The device may write over the ticket when it coalesces packets.
+	defer d.inbound.redeem(ticketOf(bufs[len(bufs)-1]))
+	var route routeCache
+	passed := bufs[:0]
+	for _, buf := range bufs {
+		if d.passInbound(&route, buf, buf[offset:]) {
+			passed = append(passed, buf)
+		}
+	}
+	if len(passed) == 0 {
+		return 0, nil
+	}
+	return d.Device.Write(passed, offset)
+}
+
+// passInbound takes the owner of the source address for the sender only if the
+// message, whose header is still before the packet, was sealed with its keys.
+// WireGuard's own check knows nothing of idle peers, so it would let a peer
+// with a wide prefix use their addresses.
+func (d *filteredDevice) passInbound(route *routeCache, message, packet []byte) bool {
+	src, _ := packetAddrs(packet)
+	if !route.find(d.tunnel, src) || route.peer == nil || !route.peer.shake.owns(message) {
+		return false
+	}
+	route.peer.markUsed()
+	return d.filter.Inbound(route.id, packet)
+}
+
+func (p *tunnelPeer) markUsed() {
+	if !p.used.Load() { // spares the cache line
+		p.used.Store(true)
+	}
+}
+
+// A routeCache saves looking up the same address for every packet of a batch.
+type routeCache struct {
+	addr   netip.Addr
+	routed bool
+	id     identity.ID
+	peer   *tunnelPeer // nil if idle
+}
+
+func (c *routeCache) find(t *Tunnel, addr netip.Addr) bool {
+	if !addr.IsValid() {
+		return false
+	}
+	if addr != c.addr {
+		c.addr = addr
+		c.id, c.routed = t.router.Route(addr)
+		c.routed = c.routed && c.id != t.mux.self
+		c.peer = t.peer(c.id)
+	}
+	return c.routed
+}
+
+// packetAddrs returns zero addresses for what is not an IP packet.
+func packetAddrs(p []byte) (src, dst netip.Addr) {
+	switch {
+	case len(p) >= ipv4.HeaderLen && p[0]>>4 == ipv4.Version:
+		return netip.AddrFrom4([4]byte(p[12:])), netip.AddrFrom4([4]byte(p[16:]))
+	case len(p) >= ipv6.HeaderLen && p[0]>>4 == ipv6.Version:
+		return netip.AddrFrom16([16]byte(p[8:])), netip.AddrFrom16([16]byte(p[24:]))
+	}
+	return src, dst
+}

@@ -1,0 +1,65 @@
+package mux
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.zx2c4.com/wireguard/device"
+	"google.golang.org/protobuf/proto"
+
+	"tunneld/internal/pb"
+)
+
+const (
+	presharedKeyLabel = "tunneld wireguard psk"
+	offerTimeout      = 10 * time.Second // for a stream, and again for the offer on it
+)
+
+var errNoPrefixes = errors.New("no address is routed to this node")
+
+// An offer is a packets stream, and what the peer said on it.
+type offer struct {
+	stream *Stream
+	terms
+}
+
+// terms are equal for two streams that belong to the same pairing.
+type terms struct {
+	key       device.NoisePublicKey
+	nonce     uint64
+	preshared [32]byte
+}
+
+func marshalOffer(key device.NoisePublicKey, nonce uint64) ([]byte, error) {
+	return proto.Marshal(&pb.PacketsOffer{PublicKey: key[:], Nonce: nonce})
+}
+
+func parseOffer(message []byte) (terms, error) {
+	var m pb.PacketsOffer
+	if err := proto.Unmarshal(message, &m); err != nil {
+		return terms{}, fmt.Errorf("reading an offer: %w", err)
+	}
+	if len(m.PublicKey) != device.NoisePublicKeySize {
+		return terms{}, fmt.Errorf("a WireGuard key has %d bytes, not %d", device.NoisePublicKeySize, len(m.PublicKey))
+	}
+	return terms{key: device.NoisePublicKey(m.PublicKey), nonce: m.Nonce}, nil
+}
+
+func readOffer(s *Stream) (*offer, error) {
+	if err := s.SetDeadline(time.Now().Add(offerTimeout)); err != nil {
+		return nil, err
+	}
+	message, err := s.messages.next(s, maxFrame)
+	if err != nil {
+		return nil, err
+	}
+	o := &offer{stream: s}
+	if o.terms, err = parseOffer(message); err != nil {
+		return nil, err
+	}
+	if o.preshared, err = s.Exporter(presharedKeyLabel); err != nil {
+		return nil, err
+	}
+	return o, s.SetDeadline(time.Time{})
+}
