@@ -1,0 +1,282 @@
+package punch
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"tunneld/identity"
+	"tunneld/internal/wire"
+)
+
+const (
+	heartbeat = wire.HelloInterval - time.Second
+	// An unanswered Hello is repeated after firstHelloGap, and then ever more
+	// slowly. A nudge is heeded once in nudgeGap.
+	firstHelloGap = 100 * time.Millisecond
+	lastHelloGap  = 4 * time.Second
+	nudgeGap      = 250 * time.Millisecond
+	// After shakyMisses in a row every line is tried, and after streamMisses a
+	// stream is dialled.
+	shakyMisses  = 2
+	streamMisses = 3
+	lookupGap    = 2 * time.Second
+	maxLines     = 16
+	maxAsked     = 64
+)
+
+// A server is our standing with one rendezvous. Hellos keep one of its lines
+// bound to our ID, and QUIC and relay frames take that line.
+type server struct {
+	id        identity.ID
+	key       [32]byte
+	hasStream bool
+	carrier   *Server
+
+	lines     []*line
+	bound     *line
+	binding   uint64
+	boundSeq  uint64
+	confirmed instant
+
+	asked      []askedHello
+	lastHello  instant
+	nextHello  instant
+	misses     int
+	nextLookup instant
+	resolving  bool
+	dialing    bool
+	nextDial   instant
+	dials      int
+}
+
+// A line is one way to a server: a UDP address, or a stream.
+type line struct {
+	hop
+	stream   bool
+	cookie   wire.MAC
+	observed netip.AddrPort
+	other    uint16 // the server's second port
+	answered instant
+	rtt      time.Duration
+}
+
+type askedHello struct {
+	wire.Hello
+	line *line
+}
+
+// rank prefers IPv4, where the Hellos also hold the mapping that peers use.
+func (l *line) rank() int {
+	switch {
+	case l.stream:
+		return 2
+	case l.addr.Addr().Is6():
+		return 1
+	}
+	return 0
+}
+
+func (s *server) working() bool { return s.bound != nil && s.misses <= shakyMisses }
+
+func (s *server) nearer(other *server) bool {
+	if s.working() != other.working() {
+		return s.working()
+	}
+	return s.bound.rtt < other.bound.rtt
+}
+
+// nudge brings the next Hello forward.
+func (s *server) nudge() { s.nextHello = min(s.nextHello, s.lastHello+nudgeGap) }
+
+// hurry tries everything at once.
+func (s *server) hurry() {
+	s.nextHello, s.nextLookup, s.nextDial, s.dials, s.misses = 0, 0, 0, 0, min(s.misses, 1)
+}
+
+func (m *machine) stepServer(s *server, a *alarm) {
+	if s.bound != nil && a.due(s.confirmed+wire.BindingLife) {
+		m.unbind(s)
+	}
+	if !a.due(s.nextHello) {
+		return
+	}
+	if !s.working() && !s.resolving && m.now >= s.nextLookup {
+		s.resolving, s.nextLookup = true, m.now+doubled(lookupGap, s.misses/4, time.Minute)
+		m.emit(resolve{s})
+	}
+	streaming := slices.ContainsFunc(s.lines, func(l *line) bool { return l.stream })
+	if s.hasStream && s.misses >= streamMisses && !streaming && !s.dialing && m.now >= s.nextDial {
+		s.dialing, s.nextDial = true, m.now+doubled(time.Second, s.dials, 10*time.Second)
+		s.dials++
+		m.emit(dial{s, m.newSocket()})
+	}
+	s.misses++
+	for _, l := range s.lines {
+		if l == s.bound || !s.working() || l.rank() < s.bound.rank() {
+			m.hello(s, l, l == s.bound)
+		}
+	}
+	gap := doubled(firstHelloGap, s.misses-1, lastHelloGap)
+	if s.bound != nil {
+		gap += s.bound.rtt
+	}
+	s.lastHello, s.nextHello = m.now, a.in(m.jitter(gap))
+}
+
+func (m *machine) hello(s *server, l *line, bind bool) {
+	h := wire.Hello{Nonce: m.rand.Uint64(), Node: m.self.id, Seq: uint64(m.stamp())}
+	if bind {
+		h.Flags, h.Boot, h.Cookie = wire.HelloBind, m.self.boot, l.cookie
+		h.MAC = h.Sum(s.key)
+	}
+	s.asked = append(s.asked[max(0, len(s.asked)-maxAsked):], askedHello{h, l})
+	m.emit(transmit{hop: l.hop, datagram: h.Marshal()})
+}
+
+// onHelloBack takes a HelloBack. Only its nonce says whom it is from: a server
+// with several addresses may answer from another.
+func (m *machine) onHelloBack(back wire.HelloBack) {
+	for _, sv := range m.surveys {
+		sv.take(back)
+	}
+	for _, s := range m.servers {
+		if i := slices.IndexFunc(s.asked, func(h askedHello) bool { return h.Nonce == back.Nonce }); i >= 0 {
+			asked := s.asked[i]
+			s.asked = slices.Delete(s.asked, i, i+1)
+			if m.now-instant(asked.Seq) < answerLife && slices.Contains(s.lines, asked.line) {
+				m.helloAnswered(s, asked, back)
+			}
+		}
+	}
+}
+
+func (m *machine) helloAnswered(s *server, asked askedHello, back wire.HelloBack) {
+	l, observed := asked.line, back.Observed.AddrPort()
+	l.cookie, l.other, l.answered, l.rtt = back.Cookie, back.OtherPort, m.now, max(m.now-instant(asked.Seq), 1)
+	if !l.stream {
+		m.sawSelf(observed, l.addr)
+		if observed != l.observed {
+			l.observed = observed
+			m.candidatesChanged()
+		}
+	}
+	switch {
+	case back.Binding != 0 && asked.Flags&wire.HelloBind != 0:
+		if asked.Seq > s.boundSeq {
+			s.boundSeq = asked.Seq
+			m.bind(s, l, back.Binding)
+		}
+	case asked.Cookie == back.Cookie: // refused, so wait for the next beat
+	case l == s.bound || !s.working() || l.rank() < s.bound.rank():
+		m.hello(s, l, true)
+	}
+}
+
+func (m *machine) bind(s *server, l *line, binding uint64) {
+	news := !s.working() || s.binding != binding
+	s.bound, s.confirmed, s.misses, s.dials = l, m.now, 0, 0
+	s.nextHello = m.now + m.jitter(heartbeat)
+	if s.binding != binding {
+		s.binding = binding
+		m.emit(rebound{s, binding})
+	}
+	if !l.stream {
+		m.dropLines(s, func(other *line) bool { return other.stream })
+	}
+	if news {
+		for _, p := range m.peers {
+			p.wake, p.search = 0, search{}
+		}
+	}
+}
+
+func (m *machine) unbind(s *server) {
+	s.bound, s.binding = nil, 0
+	m.emit(rebound{s, 0})
+	m.dropLines(s, func(l *line) bool { return l.stream })
+}
+
+func (m *machine) dropLines(s *server, unwanted func(*line) bool) {
+	s.lines = slices.DeleteFunc(s.lines, func(l *line) bool {
+		if !unwanted(l) {
+			return false
+		}
+		if l.stream {
+			m.emit(closeSocket{l.socket})
+		}
+		if l == s.bound {
+			s.bound = nil // the binding may yet move to another line
+		}
+		return true
+	})
+}
+
+func (m *machine) addLine(s *server, l *line) {
+	s.lines = append(s.lines, l)
+	m.hello(s, l, false)
+}
+
+// resolved takes a server's UDP addresses. A failed lookup keeps the old ones.
+func (m *machine) resolved(s *server, addrs []netip.AddrPort) {
+	s.resolving = false
+	if len(addrs) == 0 {
+		return
+	}
+	m.dropLines(s, func(l *line) bool { return !l.stream && l != s.bound && !slices.Contains(addrs, l.addr) })
+	for _, addr := range addrs {
+		if at := (hop{mainSocket, addr}); s.lineAt(at) == nil && len(s.lines) < maxLines {
+			m.addLine(s, &line{hop: at})
+		}
+	}
+}
+
+// dialed takes the outcome of a dial.
+func (m *machine) dialed(s *server, socket socketID, ok bool) {
+	s.dialing = false
+	switch {
+	case !ok:
+	case s.working() || !slices.Contains(m.servers, s):
+		m.emit(closeSocket{socket})
+	default:
+		m.addLine(s, &line{hop: hop{socket: socket}, stream: true})
+		s.nudge()
+	}
+}
+
+// hungUp takes the end of a stream.
+func (m *machine) hungUp(s *server, socket socketID) {
+	if s.bound != nil && s.bound.socket == socket {
+		s.nextHello, s.misses = 0, streamMisses
+	}
+	m.dropLines(s, func(l *line) bool { return l.socket == socket })
+}
+
+func (s *server) lineAt(at hop) *line {
+	for _, l := range s.lines {
+		if l.socket == at.socket && (l.stream || l.addr == at.addr) {
+			return l
+		}
+	}
+	return nil
+}
+
+func (m *machine) serverAt(at hop) *server {
+	for _, s := range m.servers {
+		if s.lineAt(at) != nil {
+			return s
+		}
+	}
+	return nil
+}
+
+func (m *machine) removeServer(s *server) {
+	m.unbind(s)
+	m.servers = slices.DeleteFunc(m.servers, func(other *server) bool { return other == s })
+	for _, p := range m.peers {
+		if pa := p.find(route{relay: s}); pa != nil {
+			m.dropPath(pa)
+			p.wake, p.search = 0, search{}
+		}
+	}
+}

@@ -1,0 +1,34 @@
+package punch
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// maxEntries is how many entries punching may hold in a router's table,
+	// supposing that an unanswered one stays there for entryLife.
+	maxEntries = 1500
+	entryLife  = time.Minute
+	// easyReserve is kept from hard rounds, so that easy ones need not wait.
+	easyReserve = 100
+)
+
+// A ledger counts the entries that punching has made in the router's table.
+type ledger []spending
+
+type spending struct {
+	at      instant
+	entries int
+}
+
+func (l *ledger) spend(now instant, entries int) { *l = append(*l, spending{now, entries}) }
+
+func (l *ledger) left(now instant) int {
+	*l = slices.DeleteFunc(*l, func(s spending) bool { return now-s.at >= entryLife })
+	left := maxEntries
+	for _, s := range *l {
+		left -= s.entries
+	}
+	return max(left, 0)
+}

@@ -1,0 +1,127 @@
+package punch
+
+import "time"
+
+const (
+	// A path that has carried data and then falls silent for quiet is pinged.
+	// It is dead when patience passes without a reply.
+	quiet    = 250 * time.Millisecond
+	patience = 600 * time.Millisecond
+	// hastyPatience applies just after the machine's network has changed.
+	hastyPatience = 250 * time.Millisecond
+	// keepAlive is half the life of a mapping in the hastiest NATs.
+	keepAlive = 15 * time.Second
+
+	firstSearchGap = 200 * time.Millisecond
+	lastSearchGap  = 2 * time.Second
+)
+
+// A check watches the current path.
+type check struct {
+	assured instant // it last answered
+	stirred instant // data first moved after that; 0 if none has
+	verdict instant // in doubt, and dead unless it answers by then; 0 if not
+	widens  instant // the other paths are tried too; 0 once they have been
+}
+
+// A search looks for any path at all.
+type search struct {
+	next  instant
+	count int
+}
+
+func (p *peer) reassure(now instant) {
+	p.check, p.search = check{assured: now}, search{}
+	p.flow.watched.Store(false)
+}
+
+// stirred takes the news that data is moving to or from p.
+func (m *machine) stirred(p *peer) {
+	p.wake, p.check.stirred = 0, m.now
+	p.flow.watched.Store(true)
+}
+
+// doubt pings the current path, and gives it so long to answer.
+func (m *machine) doubt(p *peer, patience time.Duration) {
+	if !p.current.proven() {
+		return
+	}
+	rtt := max(p.current.rtt, p.current.lastRTT)
+	wait := max(patience, 3*rtt)
+	if p.check.verdict == 0 || m.now+wait < p.check.verdict {
+		p.check.verdict, p.check.widens = m.now+wait, m.now+min(wait/2, rtt+retryGap)
+	}
+	p.current.probe(probeTries)
+}
+
+func (m *machine) stepCheck(p *peer, a *alarm) {
+	c := &p.check
+	if !p.current.proven() {
+		return
+	}
+	if c.verdict == 0 {
+		silent := c.stirred > 0 && a.due(max(c.stirred, instant(p.current.heard.Load()))+quiet)
+		if !silent && (!m.active(p) || !a.due(c.assured+keepAlive)) {
+			return
+		}
+		m.doubt(p, patience)
+	}
+	if c.widens > 0 && a.due(c.widens) {
+		c.widens = 0
+		m.tryEverything(p, probeTries)
+	}
+	if a.due(c.verdict) {
+		// Behind a full queue Pings are late or lost, but data still comes.
+		if heard := instant(p.current.heard.Load()); m.now-heard < quiet && m.now-c.assured < 2*keepAlive {
+			c.verdict = a.in(patience)
+			p.current.probe(probeTries)
+			return
+		}
+		m.fail(p)
+	}
+}
+
+func (m *machine) stepSearch(p *peer, a *alarm) {
+	if p.current.proven() || !m.active(p) || m.bestPath(p) != nil || !a.due(p.search.next) {
+		return
+	}
+	if p.search.count == 0 {
+		m.tryRelays(p, promotion)
+	} else {
+		m.tryEverything(p, promotion)
+	}
+	m.tryAt(p, m.self.hints(p.id), promotion)
+	p.search.next = a.in(m.jitter(doubled(firstSearchGap, p.search.count, lastSearchGap)))
+	p.search.count++
+}
+
+// tryEverything pings every way that has led to p, and asks the servers whether
+// they still know us: the fault may be that our public address has changed.
+func (m *machine) tryEverything(p *peer, tries int) {
+	for _, s := range m.servers {
+		s.nudge()
+	}
+	for _, pa := range p.paths {
+		if pa.direct() && pa.replied > 0 && pa.tries == 0 {
+			pa.probe(tries)
+		}
+	}
+	m.tryRelays(p, tries)
+}
+
+func (m *machine) tryRelays(p *peer, tries int) {
+	var nearest *path
+	for _, s := range m.servers {
+		if s.bound == nil {
+			continue
+		}
+		pa := m.pathTo(p, route{relay: s})
+		pa.probe(tries)
+		if pa != nil && (nearest == nil || s.nearer(nearest.relay)) {
+			nearest = pa
+		}
+	}
+	if p.current == nil && nearest != nil {
+		m.lean(p, nearest)
+	}
+}

@@ -1,0 +1,177 @@
+package punch
+
+import (
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"tunneld/identity"
+	"tunneld/internal/wire"
+)
+
+const (
+	// wantLife is how long a peer stays in use after a Send, Ping or Greet that
+	// no Hold backs, and peerLife how long it is remembered after that.
+	wantLife = 10 * time.Second
+	peerLife = 45 * time.Second
+	// maxWaiting is how many datagrams may wait for a peer's first path.
+	maxWaiting = 16
+)
+
+// A peer is a node that we want to reach, or that has proved itself to us.
+type peer struct {
+	id   identity.ID
+	key  [32]byte
+	wake instant // when stepPeer has work
+
+	boot       uint64 // 0 until a PingBack proves one
+	bootProved instant
+	restarts   int
+	twin       twin
+
+	wantedUntil instant
+	lastMessage instant
+
+	paths   []*path
+	spares  []socketID
+	current *path // carries our data, even when it has failed and there is no other
+	adopted instant
+	waiting [][]byte
+
+	syn     syn
+	lastSyn instant // the stamp of the peer's latest
+	check   check
+	search  search
+	rounds  rounds
+	flow    flow
+}
+
+// flow is the part of a peer that the data path touches without the machine.
+type flow struct {
+	// watched is set once the machine knows that data has moved since the path
+	// last answered. Data that finds it clear calls machine.stirred.
+	watched atomic.Bool
+	// bulky is set by a datagram that not every path could carry whole.
+	bulky     atomic.Bool
+	fragments fragments
+}
+
+// twin tracks a second machine that has the peer's key. A start that was
+// replaced cannot answer again, so one that does was never restarted.
+type twin struct{ replaced, silenced uint64 }
+
+// silences reports whether boot is the later twin's, while the earlier works.
+func (t twin) silences(boot uint64, p *peer) bool { return boot == t.silenced && p.current.proven() }
+
+func (m *machine) addPeer(id identity.ID, key [32]byte) *peer {
+	p := m.peers[id]
+	if p == nil {
+		p = &peer{id: id, key: key, lastMessage: m.now}
+		p.rounds.startOver()
+		m.peers[id], m.byTag[wire.TagOf(id)] = p, p
+	}
+	return p
+}
+
+func (m *machine) forget(p *peer) {
+	m.endRound(p)
+	for len(p.paths) > 0 {
+		m.dropPath(p.paths[0])
+	}
+	m.closeSpares(p)
+	delete(m.peers, p.id)
+	delete(m.byTag, wire.TagOf(p.id))
+}
+
+// active reports whether we use p. Only then do we speak to it unasked.
+func (m *machine) active(p *peer) bool { return m.holds[p.id] > 0 || m.now < p.wantedUntil }
+
+func (p *peer) uses(pa *path) bool { return pa == p.current || pa == p.syn.path }
+
+// want puts p to use for a while, and tries it at addrs too.
+func (m *machine) want(p *peer, addrs ...netip.AddrPort) {
+	if !m.active(p) {
+		p.search = search{}
+	}
+	p.wake, p.wantedUntil = 0, m.now+wantLife
+	m.tryAt(p, addrs, probeTries)
+}
+
+func (m *machine) tryAt(p *peer, addrs []netip.AddrPort, tries int) {
+	for _, addr := range addrs[:min(len(addrs), maxCandidates)] {
+		addr = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+		if (m.plausible(addr) || addr.Addr().IsLoopback()) && !slices.Contains(m.place.local, addr) {
+			m.pathTo(p, route{hop: hop{mainSocket, addr}}).probe(tries)
+		}
+	}
+}
+
+// hold counts a reason to keep a path to id, or with -1 the end of one.
+func (m *machine) hold(id identity.ID, delta int) {
+	if m.holds[id] += delta; m.holds[id] == 0 {
+		delete(m.holds, id)
+	}
+	if p := m.peers[id]; p != nil {
+		p.wake, p.lastMessage = 0, m.now
+	}
+}
+
+// keep holds copies of datagrams until p has a path.
+func (p *peer) keep(datagrams [][]byte) {
+	for _, d := range datagrams {
+		p.waiting = append(p.waiting, slices.Clone(d))
+	}
+	p.waiting = slices.Delete(p.waiting, 0, max(0, len(p.waiting)-maxWaiting))
+}
+
+// proveBoot takes the boot number of a fresh PingBack, and reports whether it
+// is now the peer's.
+func (m *machine) proveBoot(p *peer, boot uint64, stamp instant) bool {
+	if boot != p.boot && p.boot != 0 {
+		if stamp < p.bootProved {
+			return false // a late answer from before the restart
+		}
+		if boot == p.twin.replaced {
+			p.twin.silenced = p.boot
+		}
+		p.twin.replaced = p.boot
+		m.startAfresh(p)
+		p.restarts++
+	}
+	p.boot, p.bootProved = boot, max(p.bootProved, stamp)
+	return true
+}
+
+// startAfresh forgets what an earlier start of the peer had proved.
+func (m *machine) startAfresh(p *peer) {
+	m.endRound(p)
+	p.rounds.startOver()
+	p.rounds.lastOffer, p.lastSyn, p.syn, p.check, p.search = 0, 0, syn{}, check{}, search{}
+	for _, pa := range p.paths {
+		if pa.replied > 0 {
+			pa.replies = nil
+			pa.probe(probeTries)
+		}
+	}
+}
+
+func (m *machine) stepPeer(p *peer, a *alarm) {
+	if !m.active(p) && a.due(max(p.wantedUntil, p.lastMessage)+peerLife) {
+		m.forget(p)
+		return
+	}
+	a.due(p.wantedUntil)
+	m.stepCheck(p, a)
+	m.stepSearch(p, a)
+	m.stepChoice(p, a)
+	m.stepRounds(p, a)
+	m.stepPaths(p, a)
+	m.stepMTU(p, a)
+	if len(p.waiting) > 0 {
+		if w, ok := p.way(); ok {
+			m.emit(release{w, p.waiting})
+			p.waiting = nil
+		}
+	}
+}

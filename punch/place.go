@@ -1,0 +1,117 @@
+package punch
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"tunneld/internal/underlay"
+)
+
+const (
+	maxCandidates = 16
+	traceHops     = 8
+	// traceWait is how long openers wait for a trace before they guess.
+	traceWait = 400 * time.Millisecond
+)
+
+// place is what the node knows of where it stands in the network.
+type place struct {
+	local  []netip.AddrPort // the main socket on each interface
+	mapped netip.AddrPort   // what the router has agreed to forward
+
+	tracedFrom netip.Addr // our public address when the trace began
+	traceEnds  instant
+	ttl        int // reaches past our own NATs and no farther; 0 if unknown
+}
+
+// networkChanged takes news of the machine's links, addresses or routes.
+func (m *machine) networkChanged(local []netip.AddrPort) {
+	moved := !slices.Equal(local, m.place.local)
+	m.place.local = local
+	for _, s := range m.servers {
+		s.hurry()
+	}
+	for _, p := range m.peers {
+		if m.active(p) {
+			p.wake, p.search = 0, search{}
+			m.doubt(p, hastyPatience)
+		}
+	}
+	if moved {
+		m.place.tracedFrom = netip.Addr{}
+		m.candidatesChanged()
+	}
+}
+
+// setMapped takes the address that the router forwards to the main socket.
+func (m *machine) setMapped(addr netip.AddrPort) {
+	if addr != m.place.mapped {
+		m.place.mapped = addr
+		m.candidatesChanged()
+	}
+}
+
+func (m *machine) candidatesChanged() {
+	for _, p := range m.peers {
+		p.wake = 0
+		p.rounds.startOver()
+	}
+}
+
+// candidates returns the addresses at which the main socket may be reached.
+func (m *machine) candidates() []netip.AddrPort {
+	all := []netip.AddrPort{m.place.mapped}
+	for _, s := range m.servers {
+		for _, l := range s.lines {
+			if !l.stream && m.now-l.answered < 2*heartbeat {
+				all = append(all, l.observed)
+			}
+		}
+	}
+	var found []netip.AddrPort
+	for _, addr := range append(all, m.place.local...) {
+		if m.plausible(addr) && !slices.Contains(found, addr) && len(found) < maxCandidates {
+			found = append(found, addr)
+		}
+	}
+	return found
+}
+
+// plausible reports whether addr could be another machine's, outside the tunnel.
+func (m *machine) plausible(addr netip.AddrPort) bool {
+	return addr.Addr().IsGlobalUnicast() && addr.Port() != 0 && !m.self.tunneled(addr.Addr())
+}
+
+// sawSelf takes the address that the server at from sees us at.
+func (m *machine) sawSelf(observed, from netip.AddrPort) {
+	ours := func(local netip.AddrPort) bool { return local.Addr() == observed.Addr() }
+	if !observed.Addr().Is4() || !underlay.Public(observed.Addr()) ||
+		observed.Addr() == m.place.tracedFrom || slices.ContainsFunc(m.place.local, ours) {
+		return
+	}
+	m.place.tracedFrom, m.place.traceEnds, m.place.ttl = observed.Addr(), m.now+traceWait, 0
+	m.emit(trace{from})
+}
+
+// traced takes the routers on the way out. The first public one that is not our
+// own NAT is where an opener should die.
+func (m *machine) traced(routers []netip.Addr) {
+	beyond := func(router netip.Addr) bool { return underlay.Public(router) && router != m.place.tracedFrom }
+	if i := slices.IndexFunc(routers, beyond); i >= 0 {
+		m.place.ttl = max(i+1, 2)
+	}
+	m.place.traceEnds = 0
+	for _, p := range m.peers {
+		p.wake = 0
+	}
+}
+
+// openerTTL returns the TTL for openers after so many misses. A router may hide
+// from a trace, or a NAT stand behind a public hop, so misses try others.
+func (m *machine) openerTTL(misses int) int {
+	if m.place.ttl > 0 {
+		return m.place.ttl + [...]int{0, 0, 1, 0, 2}[misses%5]
+	}
+	return [...]int{2, 3, 4, 6}[misses%4]
+}

@@ -1,0 +1,175 @@
+package punch
+
+import (
+	"tunneld/internal/underlay"
+	"tunneld/internal/wire"
+)
+
+// spareReadSize is the buffer of a spare socket until a peer is heard on it.
+const spareReadSize = 2048
+
+// A receiver reads one socket, and sorts what comes by its first byte.
+type receiver struct {
+	*Socket
+	socket socketID
+	buffer []byte
+
+	// Data is handed on in runs that came by one path.
+	path   *path
+	run    [][]byte
+	joined []byte // backs the datagrams of the run that came in pieces
+}
+
+// receive reads conn until it is closed.
+func (s *Socket) receive(socket socketID, conn underlay.Conn, size int) {
+	r := receiver{Socket: s, socket: socket, buffer: make([]byte, size)}
+	for {
+		n, segment, from, err := conn.Read(r.buffer)
+		if err != nil {
+			return
+		}
+		for datagram := range underlay.Datagrams(r.buffer[:n], segment) {
+			r.sort(hop{socket, from}, datagram)
+		}
+		r.flush()
+	}
+}
+
+func (r *receiver) sort(from hop, datagram []byte) {
+	switch kind := wire.Type(datagram[0]); {
+	case kind == wire.TypeRelay:
+		r.relayed(from, datagram)
+	case kind == wire.TypeHelloBack:
+		if back, ok := wire.ParseHelloBack(datagram); ok {
+			r.do(func(m *machine) { m.onHelloBack(back) })
+		}
+	case isMessage(kind):
+		r.message(route{hop: from}, datagram)
+	case r.path.direct():
+		r.data(datagram)
+	default:
+		r.mu.RLock()
+		pa, server := r.machine.byHop[from], r.machine.serverAt(from)
+		r.mu.RUnlock()
+		if server != nil {
+			server.carrier.deliver(datagram)
+		} else if pa != nil {
+			r.flush()
+			r.path = pa
+			r.data(datagram)
+		}
+	}
+}
+
+func (r *receiver) relayed(from hop, frame []byte) {
+	tag, payload, ok := wire.ParseRelay(frame)
+	if !ok {
+		return
+	}
+	control := isMessage(wire.Type(payload[0]))
+	if !control && r.path != nil && r.path.relay != nil && wire.TagOf(r.path.peer.id) == tag {
+		r.data(payload)
+		return
+	}
+	r.flush()
+	r.mu.RLock()
+	via, p := route{relay: r.machine.serverAt(from)}, r.machine.byTag[tag]
+	if via.relay != nil && p != nil && !control {
+		r.path = p.find(via)
+	}
+	r.mu.RUnlock()
+	switch {
+	case via.relay == nil:
+	case control:
+		r.message(via, payload)
+	case r.path != nil:
+		r.data(payload)
+	case p != nil: // it has moved to a relay that we had forgotten
+		r.do(func(m *machine) { r.path = m.pathTo(p, via) })
+		if r.path != nil {
+			r.data(payload)
+		}
+	}
+}
+
+func (r *receiver) data(datagram []byte) {
+	if wire.Type(datagram[0]) == wire.TypeFragment {
+		start := len(r.joined)
+		r.joined = r.path.peer.flow.fragments.join(r.joined, datagram)
+		if datagram = r.joined[start:]; len(datagram) == 0 {
+			return
+		}
+	}
+	if kind := wire.Type(datagram[0]); kind.WireGuard() || kind.QUIC() {
+		r.run = append(r.run, datagram)
+	}
+}
+
+func (r *receiver) flush() {
+	if len(r.run) > 0 {
+		r.config.Deliver(r.path.peer.id, r.run)
+		r.path.heard.Store(int64(r.now()))
+		r.stir(r.path.peer)
+	}
+	r.path, r.run, r.joined = nil, r.run[:0], r.joined[:0]
+}
+
+// message hands a Ping or its kin to the machine, if it is authentic.
+func (r *receiver) message(via route, datagram []byte) {
+	r.flush()
+	msg, ok := parseMessage(datagram)
+	if !ok {
+		return
+	}
+	r.mu.RLock()
+	p := r.machine.peers[msg.from]
+	r.mu.RUnlock()
+
+	var key [32]byte
+	if p != nil {
+		key, ok = p.key, r.verify(datagram, p.key)
+	} else {
+		key, ok = r.admit(via, msg, datagram)
+	}
+	if !ok {
+		return
+	}
+	var restarted bool
+	r.do(func(m *machine) {
+		p := m.addPeer(msg.from, key)
+		before := p.restarts
+		m.receive(p, via, msg)
+		restarted = p.restarts > before
+	})
+	// Called here, it comes before any data from the new start.
+	if restarted && r.config.Restarted != nil {
+		r.config.Restarted(msg.from)
+	}
+	if len(r.buffer) < underlay.ReadSize {
+		r.buffer = make([]byte, underlay.ReadSize)
+	}
+}
+
+// admit decides on the first message from a peer. It keeps nothing, and spends a
+// key agreement only at a bounded rate, which junk at the port cannot take from
+// peers that come through a server.
+func (r *receiver) admit(via route, msg message, datagram []byte) (key [32]byte, ok bool) {
+	pass := msg.body.Pass
+	question := msg.kind == wire.TypePing || msg.kind == wire.TypeSyn
+	if !question || msg.from == r.config.Key.ID() || len(pass) == 0 && !r.config.Admit(msg.from, nil) {
+		return key, false
+	}
+	limit := r.newcomers.direct
+	if via.relay != nil {
+		limit = r.newcomers.relayed
+	}
+	if !limit.Allow() {
+		return key, false
+	}
+	key, err := r.config.Key.Agree(messagePurpose, msg.from)
+	return key, err == nil && r.verify(datagram, key) && (len(pass) == 0 || r.config.Admit(msg.from, pass))
+}
+
+func (r *receiver) verify(datagram []byte, key [32]byte) bool {
+	return authentic(datagram, key, r.config.Session, r.config.Key.ID())
+}

@@ -1,0 +1,90 @@
+package punch
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A PathKind says how traffic reaches a peer.
+type PathKind int
+
+// The kinds of path.
+const (
+	Idle PathKind = iota // the peer is not in use
+	Direct
+	Relay
+	Unreachable
+)
+
+func (k PathKind) String() string { return [...]string{"idle", "direct", "relay", "unreachable"}[k] }
+
+// A Path describes the way to a peer.
+type Path struct {
+	Kind     PathKind
+	Endpoint string // the peer's address, or the relay's
+	RTT      time.Duration
+	MTU      int    // the largest datagram that is sent whole; 0 until measured
+	Reason   string // why the path is not direct, and what would fix it
+	Cloned   bool   // two machines answer with the peer's key
+}
+
+// An obstacle is why punching has not given a direct path.
+type obstacle int
+
+const (
+	stillTrying obstacle = iota
+	missed
+	overBudget
+	sprayOff // from here on, another try would end the same way
+	bothRandom
+	neitherStable
+	weHaveNoUDP
+	peerHasNoUDP
+)
+
+func (o obstacle) lasting() bool { return o >= sprayOff }
+
+func (o obstacle) explain(port uint16) string {
+	forward := fmt.Sprintf("forward UDP %d on either router", port)
+	return [...]string{
+		stillTrying:   "looking for a direct path",
+		missed:        "no direct attempt has got through yet; allow UDP between the two, or " + forward,
+		overBudget:    "the next attempt waits, to spare a router's table; " + forward + " to go direct at once",
+		sprayOff:      "a NAT changes ports, and spraying is turned off; turn it on, or " + forward,
+		bothRandom:    "both NATs pick random ports; " + forward,
+		neitherStable: "one NAT picks random ports and the other counts them upward; " + forward,
+		weHaveNoUDP:   "this network blocks UDP, so traffic goes over TCP; allow outgoing UDP",
+		peerHasNoUDP:  "its network blocks UDP, so its traffic goes over TCP; allow outgoing UDP there",
+	}[o]
+}
+
+func (m *machine) report(p *peer, port uint16) Path {
+	if p == nil || !p.current.proven() && !m.active(p) {
+		return Path{}
+	}
+	pa := p.current
+	if !pa.proven() {
+		return Path{Kind: Unreachable, Reason: m.whyUnreachable(p)}
+	}
+	out := Path{Kind: Direct, Endpoint: pa.addr.String(), RTT: pa.rtt, Cloned: p.twin.silenced != 0}
+	if pa.mtu.known {
+		out.MTU = pa.mtu.size
+	}
+	if pa.relay != nil {
+		out.Kind, out.Endpoint, out.Reason = Relay, pa.relay.address(), p.rounds.obstacle.explain(port)
+	}
+	return out
+}
+
+func (m *machine) whyUnreachable(p *peer) string {
+	switch {
+	case slices.ContainsFunc(m.servers, (*server).working):
+		return "it does not answer, even through the relay; check that tunneld is up there"
+	case len(m.servers) > 0:
+		return "no rendezvous answers, nor does it at any known address; check this machine's network, and the server"
+	case slices.ContainsFunc(p.paths, (*path).direct):
+		return "it does not answer at any known address; check that it is up, or give another with `tunneld connect`"
+	}
+	return "no address is known for it; give one with `tunneld connect`"
+}

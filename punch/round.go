@@ -1,0 +1,206 @@
+package punch
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"tunneld/internal/pb"
+	"tunneld/internal/underlay"
+	"tunneld/internal/wire"
+)
+
+const (
+	// A round has parleyLife to swap Offers. Its Pings then have easyLife or
+	// hardLife to get through.
+	parleyLife = 4 * time.Second
+	easyLife   = 700 * time.Millisecond
+	hardLife   = 2 * time.Second
+	// A volley leaves at 1,000 Pings a second.
+	volleySize = 25
+	volleyGap  = 25 * time.Millisecond
+)
+
+// A round is one attempt to punch. Both sides swap addresses, send openers that
+// die just past their own NATs, and say so. Only then do real Pings leave: one
+// that came early would take the port at a Linux router.
+type round struct {
+	id   uint64
+	hard bool
+	ends instant
+
+	stage  pb.PunchOffer_Stage
+	ours   side
+	addrs  []netip.AddrPort
+	busy   bool
+	theirs *pb.PunchOffer
+	resend instant
+	owed   bool // the peer waits for an Offer
+
+	survey   *survey
+	surveyed bool
+	located  bool
+	seenAt   []netip.AddrPort
+
+	plan     plan
+	obstacle obstacle
+	sockets  []socketID
+	firing   bool
+	fired    int
+	nextFire instant
+}
+
+func (m *machine) beginRound(p *peer, id uint64, hard bool) {
+	r := &round{id: id, hard: hard, ends: m.now + parleyLife, surveyed: true, located: true}
+	p.rounds.running = r
+	r.ours.noSpray = m.self.noSpray
+	if m.onlyStreams() {
+		r.ours.kind = pb.PunchOffer_NO_UDP
+	}
+	switch vantage := m.vantage(); {
+	case !hard:
+		p.rounds.stale = false
+		r.addrs, r.sockets = m.candidates(), []socketID{mainSocket}
+	case m.hardWith != nil || p.rounds.stale:
+		r.busy = true
+	case vantage != nil && m.ledger.left(m.now) > mappingAsks:
+		m.hardWith = p
+		r.surveyed, r.located = false, false
+		r.survey = m.startSurvey(vantage, func() { r.surveyed, p.wake = true, 0 })
+		r.sockets = r.survey.sockets()[:1]
+		p.spares = append(p.spares, r.survey.sockets()...)
+		m.emit(locate{p.id})
+	}
+}
+
+// stepRound moves r on, and reports whether it is still running.
+func (m *machine) stepRound(p *peer, r *round, a *alarm) bool {
+	if r.stage == pb.PunchOffer_PREPARING && r.surveyed && r.located {
+		if r.survey != nil {
+			r.ours.mapping = r.survey.mapping()
+			r.addrs = []netip.AddrPort{r.ours.addr}
+		}
+		r.ours.budget = max(m.ledger.left(m.now)-easyReserve, 0)
+		r.stage, r.resend = pb.PunchOffer_READY, 0
+	}
+	if r.stage == pb.PunchOffer_READY && r.theirs != nil && a.due(m.place.traceEnds) {
+		m.open(p, r)
+		r.stage, r.resend = pb.PunchOffer_OPENED, 0
+	}
+	if r.stage == pb.PunchOffer_OPENED && r.theirs.Stage >= pb.PunchOffer_OPENED {
+		m.fire(p, r, a)
+	}
+	if unheard := r.theirs.GetSeen() < r.stage; r.stage > 0 && (unheard || r.owed) && a.due(r.resend) && p.current != nil {
+		m.send(p, p.current.route, 0, wire.TypeOffer, &pb.Punch{Stamp: uint64(m.stamp()), Offer: r.offer(p.boot)})
+		r.resend, r.owed = a.in(retryGap), false
+	}
+	won := r.hard && p.current.direct() && p.current.proven() && p.syn.path == nil
+	return !won && !a.due(r.ends)
+}
+
+func (r *round) offer(toBoot uint64) *pb.PunchOffer {
+	offer := &pb.PunchOffer{
+		Round: r.id, ToBoot: toBoot, Hard: r.hard, Busy: r.busy,
+		Stage: r.stage, Seen: r.theirs.GetStage(), WantsAnswer: r.theirs.GetSeen() < r.stage,
+		Mapping: r.ours.kind, Step: int32(r.ours.step), Budget: uint32(r.ours.budget), NoSpray: r.ours.noSpray,
+	}
+	for _, addr := range r.addrs {
+		encoded := wire.AddrOf(addr)
+		offer.Addresses = append(offer.Addresses, encoded[:])
+	}
+	return offer
+}
+
+// offered returns those of the peer's addresses that are worth a datagram.
+func (m *machine) offered(offer *pb.PunchOffer) (public, private []netip.AddrPort) {
+	for _, raw := range offer.Addresses {
+		if len(raw) != len(wire.Addr{}) {
+			continue
+		}
+		switch addr := wire.Addr(raw).AddrPort(); {
+		case !m.plausible(addr):
+		case underlay.Public(addr.Addr()):
+			public = append(public, addr)
+		default:
+			private = append(private, addr)
+		}
+	}
+	return public, private
+}
+
+// open makes the plan, and sends its openers.
+func (m *machine) open(p *peer, r *round) {
+	public, private := m.offered(r.theirs)
+	if r.hard {
+		r.plan, r.obstacle = planHard(r.ours, r.theirSide(public), m.self.id.Compare(p.id) < 0, m.rand)
+	} else if m.ledger.left(m.now) >= len(public)+len(private) {
+		r.plan = plan{sockets: 1, targets: public, open: true, probe: true}
+		m.ledger.spend(m.now, len(private)) // they may well lie beyond the router
+		m.tryAt(p, private, probeTries/2)
+	}
+	for len(r.sockets) < r.plan.sockets {
+		socket := m.newSocket()
+		r.sockets, p.spares = append(r.sockets, socket), append(p.spares, socket)
+	}
+	if !r.plan.open {
+		return
+	}
+	m.ledger.spend(m.now, r.plan.flows())
+	for _, socket := range r.sockets {
+		for _, target := range r.plan.targets {
+			// An opener is a Ping, so that one that does arrive is of use.
+			to := route{hop: hop{socket, target}}
+			m.send(p, to, m.openerTTL(p.rounds.misses), wire.TypePing, m.question(p, to, 0))
+		}
+	}
+}
+
+// theirSide believes the peer's address only if a server sees the peer there.
+// Otherwise a member could aim our spray at anyone.
+func (r *round) theirSide(public []netip.AddrPort) side {
+	theirs := side{budget: int(min(r.theirs.Budget, maxEntries)), noSpray: r.theirs.NoSpray}
+	theirs.kind, theirs.step = r.theirs.Mapping, int(r.theirs.Step)
+	for _, addr := range public {
+		if slices.ContainsFunc(r.seenAt, func(seen netip.AddrPort) bool { return seen.Addr() == addr.Addr() }) {
+			theirs.addr = addr
+		}
+	}
+	return theirs
+}
+
+// fire sends the real Pings.
+func (m *machine) fire(p *peer, r *round, a *alarm) {
+	if !r.firing {
+		r.firing = true
+		life := easyLife
+		if r.hard && r.plan.flows() > 0 {
+			life = hardLife
+		}
+		if p.current != nil {
+			life += 2 * p.current.rtt
+		}
+		r.ends = m.now + life
+		if !r.hard {
+			m.tryAt(p, m.self.hints(p.id), promotion)
+		}
+		if r.plan.probe {
+			for _, target := range r.plan.targets {
+				m.pathTo(p, route{hop: hop{r.sockets[0], target}}).probe(probeTries)
+			}
+		}
+	}
+	targets, total := r.plan.targets, r.plan.passes*len(r.plan.targets)
+	hit := func(pa *path) bool { return pa.socket == r.sockets[0] && pa.replied > 0 }
+	if r.fired == total || slices.ContainsFunc(p.paths, hit) || !a.due(r.nextFire) {
+		return
+	}
+	count := min(volleySize, total-r.fired)
+	if !r.plan.open {
+		m.ledger.spend(m.now, count)
+	}
+	for range count {
+		m.ping(p, route{hop: hop{r.sockets[0], targets[r.fired%len(targets)]}})
+		r.fired++
+	}
+	r.nextFire = a.in(volleyGap)
+}

@@ -1,0 +1,126 @@
+package punch
+
+import (
+	"net/netip"
+	"time"
+
+	"tunneld/internal/pb"
+)
+
+const (
+	firstBackOff = 2 * time.Second
+	lastBackOff  = 2 * time.Minute
+	// courtesy is how long the higher ID waits, so that two rounds seldom cross.
+	courtesy = 300 * time.Millisecond
+	// A peer may begin roundBurst rounds at once, and then one in each roundGap.
+	roundBurst = 8
+	roundGap   = time.Second
+)
+
+// rounds schedules the punching with one peer. An easy round tries the main
+// sockets' addresses. If it misses, a hard round measures both NATs and tries
+// new sockets. If that misses too, both come again after a back-off.
+type rounds struct {
+	running  *round
+	last     uint64 // the id of the latest to end
+	next     instant
+	nextHard bool
+	stale    bool // the peer has not heard our present candidates
+	misses   int
+	obstacle obstacle
+
+	lastOffer instant // the stamp of the peer's latest
+	debt      instant // paces the rounds that the peer begins
+}
+
+func (rs *rounds) startOver() {
+	rs.next, rs.nextHard, rs.stale, rs.misses, rs.obstacle = 0, false, true, 0, stillTrying
+}
+
+func (m *machine) stepRounds(p *peer, a *alarm) {
+	rs := &p.rounds
+	if rs.running != nil && rs.stale && p.current.proven() {
+		m.endRound(p)
+	}
+	if rs.running != nil && !m.stepRound(p, rs.running, a) {
+		m.concludeRound(p)
+	}
+	if rs.running != nil || !m.active(p) || !p.current.proven() || p.current.direct() && !rs.stale || !a.due(rs.next) {
+		return
+	}
+	hard := rs.nextHard && !rs.stale
+	if hard && m.hardWith != nil || m.ledger.left(m.now) < maxCandidates {
+		rs.next = a.in(m.jitter(time.Second))
+		return
+	}
+	m.beginRound(p, m.rand.Uint64(), hard)
+	m.stepRound(p, rs.running, a)
+}
+
+// concludeRound ends a round that has run its course, and plans the next.
+func (m *machine) concludeRound(p *peer) {
+	rs, r := &p.rounds, p.rounds.running
+	m.endRound(p)
+	var wait time.Duration
+	switch {
+	case r.theirs.GetBusy() || r.busy:
+		wait, rs.nextHard = m.jitter(firstBackOff), true
+	case r.theirs == nil && !r.hard:
+		wait = doubled(firstBackOff, rs.misses, lastBackOff)
+		rs.misses++
+	case !r.hard && !rs.obstacle.lasting():
+		rs.nextHard = true
+	default:
+		wait, rs.nextHard = m.jitter(doubled(firstBackOff, rs.misses, lastBackOff)), false
+		rs.misses++
+		if r.hard && !p.current.direct() {
+			rs.obstacle = max(r.obstacle, missed)
+		}
+	}
+	if m.self.id.Compare(p.id) > 0 {
+		wait += courtesy
+	}
+	rs.next = m.now + wait
+}
+
+func (m *machine) endRound(p *peer) {
+	if r := p.rounds.running; r != nil {
+		p.rounds.running, p.rounds.last = nil, r.id
+		if r.survey != nil {
+			r.survey.asks = nil // which ends it
+		}
+	}
+	if m.hardWith == p {
+		m.hardWith = nil
+	}
+}
+
+func (m *machine) onOffer(p *peer, stamp instant, offer *pb.PunchOffer) {
+	rs := &p.rounds
+	if stamp <= rs.lastOffer || offer.Round == rs.last || len(offer.Addresses) > maxCandidates {
+		return
+	}
+	rs.lastOffer = stamp
+	if r := rs.running; r == nil || r.id != offer.Round {
+		crossed := r != nil && r.theirs == nil && m.self.id.Compare(p.id) < 0
+		rs.debt = max(rs.debt, m.now-roundBurst*roundGap)
+		if offer.Seen != pb.PunchOffer_PREPARING || crossed || rs.debt+roundGap > m.now {
+			return
+		}
+		rs.debt += roundGap
+		m.endRound(p)
+		m.beginRound(p, offer.Round, offer.Hard)
+	}
+	rs.running.theirs = offer
+	if offer.WantsAnswer {
+		rs.running.resend, rs.running.owed = 0, true
+	}
+}
+
+// located takes the addresses at which the servers see p.
+func (m *machine) located(p *peer, addrs []netip.AddrPort) {
+	if r := p.rounds.running; r != nil {
+		r.located, r.seenAt = true, addrs
+		p.wake = 0
+	}
+}

@@ -1,0 +1,214 @@
+package punch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"tunneld/identity"
+	"tunneld/internal/underlay"
+	"tunneld/internal/wire"
+)
+
+const (
+	lookupTimeout = 5 * time.Second
+	dialTimeout   = 10 * time.Second
+)
+
+// A Server is a rendezvous that the Socket stays bound to and relays through. It
+// is also the [net.PacketConn] that carries the rendezvous client's datagrams.
+type Server struct {
+	inbox
+	socket   *Socket
+	state    *server
+	udp, tcp []string
+
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	mu      sync.Mutex
+	binding context.Context // nil while there is none
+	unbind  context.CancelFunc
+	changed chan struct{} // closed and replaced with binding
+	stream  string        // the address of the latest stream
+	problem error
+}
+
+// ServerStatus describes our standing with a server.
+type ServerStatus struct {
+	Address  string
+	Bound    bool
+	TCP      bool // UDP does not get through
+	RTT      time.Duration
+	Observed netip.AddrPort // where the server sees the port
+	Err      error          // why it is not bound
+}
+
+// AddServer starts to use a rendezvous at UDP and TCP addresses, each a host:port.
+func (s *Socket) AddServer(id identity.ID, udp, tcp []string) *Server {
+	srv := &Server{socket: s, udp: udp, tcp: tcp, changed: make(chan struct{})}
+	srv.ctx, srv.cancel = context.WithCancel(s.ctx)
+	srv.inbox.init()
+	srv.state = &server{id: id, carrier: srv, hasStream: len(tcp) > 0 && s.config.DialStream != nil}
+	if srv.state.key, srv.problem = s.config.Key.Agree(wire.HelloPurpose, id); srv.problem == nil {
+		s.do(func(m *machine) { m.servers = append(m.servers, srv.state) })
+	}
+	return srv
+}
+
+// Close stops using the server.
+func (srv *Server) Close() error {
+	srv.cancel()
+	srv.socket.do(func(m *machine) { m.removeServer(srv.state) })
+	return nil
+}
+
+// Await blocks until the server has bound our address. The context that it
+// returns ends when the server has forgotten us, but not when we move.
+func (srv *Server) Await(ctx context.Context) (context.Context, error) {
+	for srv.ctx.Err() == nil {
+		srv.mu.Lock()
+		binding, changed := srv.binding, srv.changed
+		srv.mu.Unlock()
+		if binding != nil {
+			return binding, nil
+		}
+		select {
+		case <-changed:
+		case <-srv.ctx.Done():
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return nil, net.ErrClosed
+}
+
+// Status describes the server, without sending anything.
+func (srv *Server) Status() ServerStatus {
+	srv.socket.mu.RLock()
+	defer srv.socket.mu.RUnlock()
+	status := ServerStatus{Address: srv.state.address(), Bound: srv.state.working()}
+	if l := srv.state.bound; status.Bound {
+		status.TCP, status.RTT, status.Observed = l.stream, l.rtt, l.observed
+		return status
+	}
+	status.Err = fmt.Errorf("no answer from UDP %s", strings.Join(srv.udp, " or "))
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	if srv.problem != nil {
+		status.Err = fmt.Errorf("%w: %w", status.Err, srv.problem)
+	}
+	return status
+}
+
+func (s *server) address() string {
+	srv := s.carrier
+	switch all := slices.Concat(srv.udp, srv.tcp); {
+	case s.bound != nil && s.bound.stream:
+		srv.mu.Lock()
+		defer srv.mu.Unlock()
+		return srv.stream
+	case s.bound != nil:
+		return s.bound.addr.String()
+	case len(all) > 0:
+		return all[0]
+	}
+	return ""
+}
+
+func (srv *Server) setProblem(err error) {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	srv.problem = err
+}
+
+func (e rebound) perform(*Socket) {
+	srv := e.server.carrier
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	if srv.binding != nil {
+		srv.unbind()
+		srv.binding = nil
+	}
+	if e.binding != 0 {
+		srv.binding, srv.unbind = context.WithCancel(srv.ctx)
+	}
+	close(srv.changed)
+	srv.changed = make(chan struct{})
+}
+
+func (e resolve) perform(s *Socket) {
+	srv := e.server.carrier
+	s.tasks.Go(func() {
+		ctx, cancel := context.WithTimeout(srv.ctx, lookupTimeout)
+		defer cancel()
+		var all []netip.AddrPort
+		var problem error
+		for _, address := range srv.udp {
+			addrs, err := lookUp(ctx, s.config.Network, address)
+			all, problem = append(all, addrs...), errors.Join(problem, err)
+		}
+		srv.setProblem(problem)
+		s.do(func(m *machine) { m.resolved(e.server, all) })
+	})
+}
+
+func lookUp(ctx context.Context, network underlay.Network, address string) (found []netip.AddrPort, err error) {
+	host, service, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	port, err := net.DefaultResolver.LookupPort(ctx, "udp", service)
+	if err != nil {
+		return nil, err
+	}
+	addrs, err := network.Resolve(ctx, host)
+	for _, addr := range addrs {
+		found = append(found, netip.AddrPortFrom(addr.Unmap(), uint16(port)))
+	}
+	return found, err
+}
+
+func (e dial) perform(s *Socket) {
+	s.tasks.Go(func() {
+		conn := e.server.carrier.dial()
+		ok := conn != nil && s.sockets.add(e.socket, conn)
+		s.do(func(m *machine) { m.dialed(e.server, e.socket, ok) })
+		if ok {
+			s.receive(e.socket, conn, underlay.ReadSize)
+			s.do(func(m *machine) { m.hungUp(e.server, e.socket) })
+		}
+	})
+}
+
+// dial tries every TCP address at once, and keeps the first stream.
+func (srv *Server) dial() (first underlay.Conn) {
+	ctx, cancel := context.WithTimeout(srv.ctx, dialTimeout)
+	defer cancel()
+	var dials sync.WaitGroup
+	for _, address := range srv.tcp {
+		dials.Go(func() {
+			conn, err := srv.socket.config.DialStream(ctx, address)
+			srv.mu.Lock()
+			won := err == nil && first == nil
+			if won {
+				first, srv.stream, srv.problem = conn, address, nil
+				cancel()
+			} else if first == nil {
+				srv.problem = fmt.Errorf("nor from TCP %s: %w", address, err)
+			}
+			srv.mu.Unlock()
+			if err == nil && !won {
+				_ = conn.Close()
+			}
+		})
+	}
+	dials.Wait()
+	return first
+}
