@@ -1,0 +1,240 @@
+package rendezvous
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/quic-go/quic-go"
+
+	"tunneld/identity"
+	"tunneld/internal/pb"
+	"tunneld/internal/roster"
+)
+
+// ErrNotRegistered is a Client's state while it has neither a registration nor
+// a refusal.
+var ErrNotRegistered = errors.New("no answer from the rendezvous; check that it is running and that UDP reaches it")
+
+// A Carrier moves datagrams to and from one server, and keeps up the Hellos
+// that bind this node there. Addresses, deadlines and write errors are
+// ignored. Close must fail a blocked ReadFrom.
+type Carrier interface {
+	net.PacketConn
+	// Await blocks until the node is bound. The context that it returns ends
+	// when that binding is lost or replaced.
+	Await(ctx context.Context) (context.Context, error)
+}
+
+// ClientConfig describes a node to one server. Its functions are called from
+// one goroutine. They may call Publish, but not Close.
+type ClientConfig struct {
+	Key     identity.Key
+	Session identity.Session
+	Server  roster.Server
+	// Carrier belongs to the Client, which closes it.
+	Carrier Carrier
+	// Roster returns the node's roster, or nil while it is joining.
+	Roster func() *roster.Roster
+	// Pass is a joiner's.
+	Pass []byte
+	// Apply takes an update from the server, which is not to be trusted. On
+	// the host it may have diverged. It is not called while Roster returns nil.
+	Apply func(roster.Update) error
+	// Private returns the node's addresses on its own networks. It may be nil.
+	Private func() []netip.AddrPort
+	Log     *slog.Logger // nil discards
+}
+
+// A Location is where a server believes that a member is.
+type Location struct {
+	// Observed is a loopback address for a node on the server's own machine.
+	Observed netip.AddrPort
+	Private  []netip.AddrPort
+}
+
+// Presence is what a server has seen of a member.
+type Presence struct {
+	Online   bool
+	LastSeen time.Time
+	// Cloned means that two running machines have the member's key.
+	Cloned bool
+}
+
+// A Client keeps a node registered with one server.
+type Client struct {
+	config    ClientConfig
+	transport *quic.Transport
+	published chan struct{}
+	stop      context.CancelFunc
+	done      chan struct{}
+	close     func() error
+
+	mu    sync.Mutex
+	state state
+}
+
+// A state is a Client's standing with its server.
+type state struct {
+	conn    *quic.Conn // while registered
+	err     error      // otherwise
+	cloned  bool
+	changed chan struct{} // closed when the state is replaced
+}
+
+// Dial registers in the background, and again after each loss, until Close.
+func Dial(config ClientConfig) *Client {
+	config.Log = orDiscard(config.Log).With("server", config.Server.ID.Short())
+	ctx, stop := context.WithCancel(context.Background())
+	c := &Client{
+		config:    config,
+		transport: &quic.Transport{Conn: carrierConn{PacketConn: config.Carrier}},
+		published: make(chan struct{}, 1),
+		stop:      stop,
+		done:      make(chan struct{}),
+		state:     state{err: ErrNotRegistered, changed: make(chan struct{})},
+	}
+	c.close = sync.OnceValue(func() error {
+		c.stop()
+		<-c.done
+		return errors.Join(config.Carrier.Close(), c.transport.Close())
+	})
+	go c.run(ctx)
+	return c
+}
+
+// Close tells the server that the node is going offline, and closes the Carrier.
+func (c *Client) Close() error { return c.close() }
+
+func (c *Client) current() state {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.state
+}
+
+func (c *Client) set(next state) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(c.state.changed)
+	next.changed = make(chan struct{})
+	c.state = next
+}
+
+// Err returns nil while the node is registered, and else why it is not.
+func (c *Client) Err() error { return c.current().err }
+
+// Cloned reports whether the server sees another running machine with this
+// node's key. The one that started later is also refused, with [ErrCloned].
+func (c *Client) Cloned() bool {
+	now := c.current()
+	return now.cloned || errors.Is(now.err, ErrCloned)
+}
+
+// Ready waits until the node is registered or refused. It outwaits a refusal
+// that may pass, such as an invite that the server has yet to hear of, and
+// returns that too if ctx ends first. The Client keeps trying in either case.
+func (c *Client) Ready(ctx context.Context) error {
+	for {
+		now := c.current()
+		refusal, refused := errors.AsType[Refusal](now.err)
+		if now.err == nil || refused && !refusal.passing() {
+			return now.err
+		}
+		select {
+		case <-now.changed:
+		case <-c.done:
+			return net.ErrClosed
+		case <-ctx.Done():
+			return now.err
+		}
+	}
+}
+
+// Publish says that Roster or Private may have a new answer. The server gets
+// what it lacks. Publish does not block, and sends nothing if nothing is new.
+func (c *Client) Publish() { nudge(c.published) }
+
+// Locate asks where a member is. It waits, as Ready does, to be registered.
+func (c *Client) Locate(ctx context.Context, peer identity.ID) (Location, error) {
+	if err := c.Ready(ctx); err != nil {
+		return Location{}, err
+	}
+	reply, err := c.ask(ctx, &pb.RendezvousRequest{Kind: &pb.RendezvousRequest_Locate{Locate: &pb.LocateRequest{Node: peer[:]}}})
+	location := reply.GetLocation()
+	return Location{Observed: decodeAddr(location.GetObserved()), Private: decodeAddrs(location.GetPrivate())}, err
+}
+
+// Presence lists the members that the server has seen since it started. It
+// fails at once if the node is not registered.
+func (c *Client) Presence(ctx context.Context) (map[identity.ID]Presence, error) {
+	reply, err := c.ask(ctx, &pb.RendezvousRequest{Kind: &pb.RendezvousRequest_Presence{Presence: &pb.PresenceRequest{}}})
+	if err != nil {
+		return nil, err
+	}
+	seen, now := make(map[identity.ID]Presence), time.Now()
+	for _, entry := range reply.GetPresence().GetEntries() {
+		if id, err := identity.IDFromBytes(entry.Node); err == nil {
+			silent := time.Duration(uint32(entry.SilentSeconds)) * time.Second
+			seen[id] = Presence{Online: entry.Online, LastSeen: now.Add(-silent), Cloned: entry.Cloned}
+		}
+	}
+	return seen, nil
+}
+
+// ask makes a request that has one reply.
+func (c *Client) ask(ctx context.Context, request *pb.RendezvousRequest) (*pb.RendezvousReply, error) {
+	now := c.current()
+	if now.err != nil {
+		return nil, now.err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	reply := new(pb.RendezvousReply)
+	x, err := begin(ctx, now.conn, request)
+	if err == nil {
+		err = readMessage(x, reply, maxReply)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the rendezvous did not answer: %w", cmp.Or(ctx.Err(), plain(err)))
+	}
+	if refusal := reply.GetRefusal(); refusal != nil {
+		return nil, Refusal(refusal.Code)
+	}
+	return reply, nil
+}
+
+// begin sends a request on a new stream, which lives until ctx ends.
+func begin(ctx context.Context, conn *quic.Conn, request *pb.RendezvousRequest) (exchange, error) {
+	stream, err := conn.OpenStreamSync(ctx)
+	if err != nil {
+		return exchange{}, err
+	}
+	x := exchange{stream}
+	context.AfterFunc(ctx, x.abort)
+	return x, x.send(request)
+}
+
+// A carrierConn shows QUIC a server that never moves and a write that never
+// fails, since any error would end the connection.
+type carrierConn struct {
+	net.PacketConn
+	noBuffers
+}
+
+func (c carrierConn) ReadFrom(b []byte) (int, net.Addr, error) {
+	n, _, err := c.PacketConn.ReadFrom(b)
+	return n, virtualAddr(0), err
+}
+
+func (c carrierConn) WriteTo(b []byte, to net.Addr) (int, error) {
+	_, _ = c.PacketConn.WriteTo(b, to)
+	return len(b), nil
+}
+
+func (carrierConn) LocalAddr() net.Addr { return virtualAddr(0) }

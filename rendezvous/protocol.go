@@ -1,0 +1,151 @@
+package rendezvous
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net/netip"
+	"time"
+
+	"github.com/quic-go/quic-go"
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+
+	"tunneld/internal/pb"
+	"tunneld/internal/roster"
+	"tunneld/internal/wire"
+)
+
+const (
+	alpn       = "tunneld-rendezvous/1"
+	packetSize = 1200
+
+	codeClosed  quic.ApplicationErrorCode = 0
+	codeGoodbye quic.ApplicationErrorCode = 1 // the node is going offline
+)
+
+// quicConfig leaves liveness to the Hellos: an idle connection sends nothing.
+func quicConfig(incomingStreams int64, window uint64) *quic.Config {
+	return &quic.Config{
+		MaxIdleTimeout:                 10 * 365 * 24 * time.Hour,
+		InitialPacketSize:              packetSize,
+		DisablePathMTUDiscovery:        true,
+		MaxIncomingStreams:             incomingStreams,
+		MaxIncomingUniStreams:          -1,
+		InitialStreamReceiveWindow:     32 << 10,
+		InitialConnectionReceiveWindow: 48 << 10,
+		MaxStreamReceiveWindow:         window,
+		MaxConnectionReceiveWindow:     window,
+	}
+}
+
+// noBuffers keeps quic-go from warning that it cannot size a socket's buffers.
+type noBuffers struct{}
+
+func (noBuffers) SetReadBuffer(int) error  { return nil }
+func (noBuffers) SetWriteBuffer(int) error { return nil }
+
+// An exchange is the stream of one request and all that follows from it.
+type exchange struct{ *quic.Stream }
+
+func (x exchange) send(m proto.Message) error { return writeMessage(x, m) }
+
+// sendRoster sends m, which announces update, and then update. The update is
+// not copied, so that any number of streams can share it.
+func (x exchange) sendRoster(m proto.Message, update roster.Update) error {
+	if err := x.send(m); err != nil {
+		return err
+	}
+	_, err := x.Write(update)
+	return err
+}
+
+// abort ends both directions, and fails any call that is blocked on them.
+func (x exchange) abort() {
+	x.CancelRead(0)
+	x.CancelWrite(0)
+}
+
+func writeMessage(w io.Writer, m proto.Message) error {
+	buffered := bufio.NewWriterSize(w, proto.Size(m)+binary.MaxVarintLen32)
+	if _, err := protodelim.MarshalTo(buffered, m); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+// readMessage reads one message and not a byte more.
+func readMessage(r io.Reader, m proto.Message, limit int64) error {
+	return protodelim.UnmarshalOptions{MaxSize: limit}.UnmarshalFrom(byteReader{r}, m)
+}
+
+type byteReader struct{ io.Reader }
+
+func (r byteReader) ReadByte() (byte, error) {
+	var b [1]byte
+	_, err := io.ReadFull(r, b[:])
+	return b[0], err
+}
+
+func parcelOf(r *roster.Roster, update roster.Update) *pb.RosterParcel {
+	return &pb.RosterParcel{Head: encodeHead(r), Size: uint64(len(update))}
+}
+
+// readUpdate reads what parcel announced. Memory grows with the bytes that
+// arrive, not with the size that is claimed.
+func readUpdate(r io.Reader, parcel *pb.RosterParcel) (roster.Update, error) {
+	if parcel.Size > maxUpdate {
+		return nil, fmt.Errorf("a roster update of %d bytes is over the limit of %d", parcel.Size, maxUpdate)
+	}
+	update, err := io.ReadAll(io.LimitReader(r, int64(parcel.Size)))
+	if err == nil && uint64(len(update)) < parcel.Size {
+		err = io.ErrUnexpectedEOF
+	}
+	return update, err
+}
+
+// encodeHead returns nothing for a nil roster.
+func encodeHead(r *roster.Roster) []byte {
+	if r == nil {
+		return nil
+	}
+	b, _ := r.Head().MarshalBinary() // a roster's own head always encodes
+	return b
+}
+
+func decodeHead(b []byte) (roster.Head, error) {
+	if len(b) == 0 {
+		return roster.Head{}, nil
+	}
+	return roster.ParseHead(b)
+}
+
+func encodeAddr(addr netip.AddrPort) []byte {
+	encoded := wire.AddrOf(addr)
+	return encoded[:]
+}
+
+func decodeAddr(b []byte) netip.AddrPort {
+	if len(b) != len(wire.Addr{}) {
+		return netip.AddrPort{}
+	}
+	return wire.Addr(b).AddrPort()
+}
+
+func encodeAddrs(addrs []netip.AddrPort) (encoded [][]byte) {
+	for _, addr := range addrs[:min(len(addrs), maxPrivateAddrs)] {
+		encoded = append(encoded, encodeAddr(addr))
+	}
+	return encoded
+}
+
+// decodeAddrs leaves out what it cannot read.
+func decodeAddrs(encoded [][]byte) (addrs []netip.AddrPort) {
+	for _, b := range encoded[:min(len(encoded), maxPrivateAddrs)] {
+		if addr := decodeAddr(b); addr.IsValid() {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
+}

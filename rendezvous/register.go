@@ -1,0 +1,252 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"tunneld/identity"
+	"tunneld/internal/invite"
+	"tunneld/internal/pb"
+	"tunneld/internal/roster"
+)
+
+// A registration is the server's side of one HostSession or JoinSession. It
+// evens out the two rosters, seats the node, and then feeds it each update. Each
+// has its own goroutine, so a slow node holds up nobody.
+type registration struct {
+	exchange
+	server  *Server
+	binding *binding
+	request *pb.Registration
+	session *session
+	// holder is whether the node has a roster, stated the head that it gave, and
+	// sent the head that it will have once it has read the stream.
+	holder       bool
+	stated, sent roster.Head
+	sentFork     *fork
+}
+
+func (s *Server) register(ctx context.Context, b *binding, x exchange, request *pb.Registration, hosting bool) error {
+	head, err := decodeHead(request.GetHead())
+	if err != nil || len(request.GetSession()) != len(identity.Session{}) {
+		return ErrBadRequest
+	}
+	r := &registration{exchange: x, server: s, binding: b, request: request, holder: len(request.Head) > 0, stated: head, sent: head}
+	if err := r.findSession(hosting); err != nil {
+		return err
+	}
+	err = r.run(ctx, hosting)
+	if errors.Is(err, ErrRemoved) {
+		s.mu.RLock()
+		farewell := r.session.farewell(b.node.id)
+		s.mu.RUnlock()
+		return errors.Join(r.tell(farewell), err)
+	}
+	return err
+}
+
+func (r *registration) findSession(hosting bool) (err error) {
+	s, id, node := r.server, identity.Session(r.request.Session), r.binding.node
+	if hosting && (!r.holder || identity.SessionOf(node.id) != id) {
+		return ErrBadRequest
+	}
+	granted := s.granted(id, r.request.Grant)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.binding.extend(registerGrace)
+	if first, _ := node.running(); first != r.binding {
+		return ErrCloned
+	}
+	switch r.session = s.sessions[id]; {
+	case r.holder && granted:
+		r.session, err = s.openSession(id)
+		return err
+	case r.holder && (hosting || r.session == nil || !r.session.edition.has(node.id)):
+		return ErrWrongToken
+	case r.session == nil || r.session.edition == nil:
+		return ErrUnknownSession
+	}
+	return nil
+}
+
+func (r *registration) run(ctx context.Context, hosting bool) error {
+	if r.holder {
+		if err := r.reconcile(ctx, hosting); err != nil {
+			return err
+		}
+	}
+	st, wake, err := r.takeSeat()
+	if err != nil {
+		return err
+	}
+	return r.feed(st, wake)
+}
+
+// reconcile gives each side what only the other has. The node is told first,
+// because its upload may replace the very entries that it lacks.
+func (r *registration) reconcile(ctx context.Context, hosting bool) error {
+	id, before := r.binding.node.id, r.server.editionOf(r.session)
+	if before != nil && before.Removed(id) {
+		return ErrRemoved
+	}
+	if before.has(id) {
+		if err := r.tell(before); err != nil {
+			return err
+		}
+	}
+	if !r.ahead(before) {
+		return nil
+	}
+	if !hosting {
+		done, err := r.awaitTurn(ctx, before.has(id))
+		if err != nil {
+			return err
+		}
+		defer done()
+	}
+	err := r.upload()
+	if errors.Is(err, ErrBadRoster) && before.has(id) {
+		return nil // on a fork, or with a damaged copy, it is a member still
+	}
+	return err
+}
+
+func (r *registration) ahead(of *edition) bool { return of == nil || !of.Head().Covers(r.stated) }
+
+// awaitTurn lets one node of a session upload at a time, so that the rest find
+// that they need not. The turn passes on early from a slow one.
+func (r *registration) awaitTurn(ctx context.Context, member bool) (done func(), err error) {
+	select {
+	case r.session.turn <- struct{}{}:
+	case <-time.After(registerGrace / 2):
+		return nil, ErrBusy
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	pass := sync.OnceFunc(func() { <-r.session.turn })
+	timer := time.AfterFunc(uploadTurn, pass)
+	done = func() {
+		timer.Stop()
+		pass()
+	}
+	if member || !r.ahead(r.server.editionOf(r.session)) {
+		return done, nil
+	}
+	select {
+	case r.server.uploads <- struct{}{}:
+		return func() { <-r.server.uploads; done() }, nil
+	default:
+		done()
+		return nil, ErrBusy
+	}
+}
+
+// upload asks the node for what the server still lacks.
+func (r *registration) upload() error {
+	s, wanted := r.server, new(pb.RosterWanted)
+	before := s.editionOf(r.session)
+	if !r.ahead(before) {
+		return nil
+	}
+	if before != nil {
+		wanted.Since = encodeHead(before.Roster)
+	}
+	_ = r.SetDeadline(time.Now().Add(requestTimeout))
+	defer func() { _ = r.SetDeadline(time.Time{}) }()
+	if err := r.send(&pb.RendezvousReply{Kind: &pb.RendezvousReply_Wanted{Wanted: wanted}}); err != nil {
+		return err
+	}
+	var parcel pb.RosterParcel
+	if err := readMessage(r, &parcel, maxRequest); err != nil {
+		return err
+	}
+	if parcel.Size > maxUpdate {
+		return ErrFull
+	}
+	s.mu.Lock()
+	r.binding.extend(uploadTimeout)
+	s.mu.Unlock()
+	_ = r.SetDeadline(time.Now().Add(uploadTimeout))
+	update, err := readUpdate(r, &parcel)
+	if err != nil || len(update) == 0 {
+		return err
+	}
+	return r.merge(update)
+}
+
+func (r *registration) merge(update roster.Update) error {
+	s, session, id := r.server, r.session, r.binding.node.id
+	err := s.merge(session, update)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch e := session.edition; {
+	case err == nil && e.Head().Covers(r.stated):
+		r.sent = r.stated
+	case errors.Is(err, roster.ErrDiverged) && e.has(id) && id != e.Host().ID:
+		session.fork = &fork{r.stated, update}
+		if host := session.hostSeat(); host != nil {
+			nudge(host.wake)
+		}
+	}
+	return err
+}
+
+// takeSeat seats the node, or renews its seat and takes over from its last feed.
+func (r *registration) takeSeat() (*seat, chan struct{}, error) {
+	s, b := r.server, r.binding
+	inviteKey, passErr := identity.ID{}, error(ErrNotMember)
+	if !r.holder {
+		inviteKey, passErr = invite.CheckPass(r.request.Pass, b.node.id, r.session.id)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if first, _ := b.node.running(); first != b {
+		return nil, nil, ErrCloned
+	}
+	if s.sessions[r.session.id] != r.session || r.session.edition == nil {
+		return nil, nil, ErrUnknownSession
+	}
+	v, err := r.standing(inviteKey, passErr == nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	st := r.session.seatFor(b, v)
+	if st.member() {
+		s.bindings.settle(b)
+	}
+	if st.wake != nil {
+		close(st.wake)
+	}
+	st.private, st.wake = decodeAddrs(r.request.Private), make(chan struct{}, 1)
+	return st, st.wake, nil
+}
+
+// standing returns nil for a member, and else the visit that the node may make.
+// The caller holds Server.mu.
+func (r *registration) standing(inviteKey identity.ID, passed bool) (*visit, error) {
+	e, b := r.session.edition, r.binding
+	member := e.has(b.node.id)
+	_, invited := e.Invite(inviteKey)
+	switch {
+	case member && r.holder:
+		return nil, nil
+	case !member && e.Removed(b.node.id):
+		return nil, ErrRemoved
+	case r.holder:
+		return nil, ErrNotMember
+	case !member && (!passed || !invited):
+		return nil, ErrUnknownInvite
+	case r.session.hostSeat() == nil:
+		return nil, ErrHostOffline
+	case member: // it crashed between being admitted and storing the roster
+		return nil, nil
+	case b.seat == nil && !r.session.roomToVisit(inviteKey):
+		return nil, ErrBusy
+	}
+	return &visit{invite: inviteKey, bytes: visitorPace.limiter()}, nil
+}

@@ -1,0 +1,161 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/quic-go/quic-go"
+
+	"tunneld/identity"
+	"tunneld/internal/pb"
+	"tunneld/internal/wire"
+)
+
+// entriesPerRequest is how many entries of a presence list count as one request.
+const entriesPerRequest = 100
+
+// bindingAt returns the binding behind a virtual address, or nil. A node that
+// is seen trying to register keeps its binding, however busy the server is.
+func (s *Server) bindingAt(addr net.Addr) *binding {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b := s.bindings.byNumber[numberOf(addr)]
+	if b != nil {
+		b.extend(registerGrace)
+	}
+	return b
+}
+
+// allowHandshake refuses a connection before it costs any cryptography.
+func (s *Server) allowHandshake(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
+	if b := s.bindingAt(client.RemoteAddr); b == nil || !b.redials.Allow() || !s.handshakes.Allow() {
+		return nil, ErrBusy
+	}
+	return ctx, nil
+}
+
+func (s *Server) accept(ctx context.Context, listener *quic.Listener) {
+	for {
+		conn, err := listener.Accept(ctx)
+		if err != nil {
+			return
+		}
+		s.serving.Go(func() { s.attend(conn) })
+	}
+}
+
+// attend serves a connection until it ends, its binding does, or the binding
+// has a newer one.
+func (s *Server) attend(conn *quic.Conn) {
+	defer func() { _ = conn.CloseWithError(codeClosed, "") }()
+	b := s.bindingAt(conn.RemoteAddr())
+	if id, err := identity.FromTLS(conn.ConnectionState().TLS); err != nil || b == nil || id != b.node.id {
+		return
+	}
+	ctx, hangUp := context.WithCancel(b.ctx)
+	defer hangUp()
+	s.mu.Lock()
+	if b.hangUp != nil {
+		b.hangUp()
+	}
+	b.hangUp = hangUp
+	s.mu.Unlock()
+
+	for {
+		stream, err := conn.AcceptStream(ctx)
+		if closed, ok := errors.AsType[*quic.ApplicationError](err); ok && closed.ErrorCode == codeGoodbye {
+			s.mu.Lock()
+			if ctx.Err() == nil {
+				s.bindings.end(b)
+			}
+			s.mu.Unlock()
+		}
+		if err != nil {
+			return
+		}
+		if b.requests.Wait(ctx) != nil {
+			return
+		}
+		s.serving.Go(func() { s.serve(ctx, b, exchange{stream}) })
+	}
+}
+
+func (s *Server) serve(ctx context.Context, b *binding, x exchange) {
+	defer x.CancelRead(0)
+	defer x.Close()
+	if refusal, ok := errors.AsType[Refusal](s.dispatch(ctx, b, x)); ok {
+		s.log.Debug("rendezvous refused a request", "node", b.node.id.Short(), "code", pb.RendezvousRefusal_Code(refusal))
+		_ = x.send(refusal.reply()) // fails only if nobody is listening
+	}
+}
+
+func (s *Server) dispatch(ctx context.Context, b *binding, x exchange) error {
+	var request pb.RendezvousRequest
+	_ = x.SetReadDeadline(time.Now().Add(requestTimeout))
+	if readMessage(x, &request, maxRequest) != nil {
+		return ErrBadRequest
+	}
+	switch kind := request.Kind.(type) {
+	case *pb.RendezvousRequest_HostSession:
+		return s.register(ctx, b, x, kind.HostSession, true)
+	case *pb.RendezvousRequest_JoinSession:
+		return s.register(ctx, b, x, kind.JoinSession, false)
+	case *pb.RendezvousRequest_Locate:
+		location, err := s.locate(b, kind.Locate)
+		if err != nil {
+			return err
+		}
+		return x.send(&pb.RendezvousReply{Kind: &pb.RendezvousReply_Location{Location: location}})
+	case *pb.RendezvousRequest_Presence:
+		list, err := s.presence(b)
+		if err != nil {
+			return err
+		}
+		b.requests.ReserveN(time.Now(), min(len(list.Entries)/entriesPerRequest, requestPace.burst))
+		return x.send(&pb.RendezvousReply{Kind: &pb.RendezvousReply_Presence{Presence: list}})
+	}
+	return ErrBadRequest
+}
+
+func (s *Server) locate(b *binding, request *pb.LocateRequest) (*pb.NodeLocation, error) {
+	id, err := identity.IDFromBytes(request.GetNode())
+	if err != nil {
+		return nil, ErrBadRequest
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if !b.seat.member() {
+		return nil, ErrNotMember
+	}
+	peer := b.seat.session.seats[wire.TagOf(id)]
+	if !peer.member() || peer.binding.node.id != id {
+		return nil, ErrPeerOffline
+	}
+	return &pb.NodeLocation{Observed: encodeAddr(peer.binding.route.addr), Private: encodeAddrs(peer.private)}, nil
+}
+
+func (s *Server) presence(b *binding) (*pb.PresenceList, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if !b.seat.member() {
+		return nil, ErrNotMember
+	}
+	session, now := b.seat.session, time.Now()
+	list := &pb.PresenceList{Entries: make([]*pb.PresenceList_Entry, 0, len(session.seats)+len(session.departed))}
+	add := func(id []byte, heard time.Time, online, cloned bool) {
+		silent := uint64(now.Sub(heard) / time.Second)
+		list.Entries = append(list.Entries, &pb.PresenceList_Entry{Node: id, Online: online, SilentSeconds: silent, Cloned: cloned})
+	}
+	for _, st := range session.seats {
+		if st.member() {
+			_, cloned := st.binding.node.running()
+			add(st.binding.node.id[:], st.binding.heard, true, cloned)
+		}
+	}
+	for id, heard := range session.departed {
+		add(id[:], heard, false, false)
+	}
+	return list, nil
+}
