@@ -145,7 +145,7 @@ func (m *machine) ping(p *peer, r route) { m.send(p, r, 0, wire.TypePing, m.ques
 
 // receive takes an authentic message from p.
 func (m *machine) receive(p *peer, r route, msg message) {
-	if r.relay == nil && m.self.tunneled(r.addr.Addr()) || p.twin.silences(msg.boot, p) {
+	if r.relay == nil && m.self.tunneled(r.addr.Addr()) || m.silenced(p, msg.boot) {
 		return
 	}
 	p.wake, p.lastMessage = 0, m.now

@@ -61,8 +61,10 @@ type flow struct {
 // replaced cannot answer again, so one that does was never restarted.
 type twin struct{ replaced, silenced uint64 }
 
-// silences reports whether boot is the later twin's, while the earlier works.
-func (t twin) silences(boot uint64, p *peer) bool { return boot == t.silenced && p.current.proven() }
+// silenced reports whether boot is the later twin's, while the earlier answers.
+func (m *machine) silenced(p *peer, boot uint64) bool {
+	return boot == p.twin.silenced && m.now-p.bootProved < 2*keepAlive
+}
 
 func (m *machine) addPeer(id identity.ID, key [32]byte) *peer {
 	p := m.peers[id]
@@ -133,9 +135,10 @@ func (m *machine) proveBoot(p *peer, boot uint64, stamp instant) bool {
 			return false // a late answer from before the restart
 		}
 		if boot == p.twin.replaced {
-			p.twin.silenced = p.boot
+			p.twin = twin{silenced: p.boot}
+		} else {
+			p.twin = twin{replaced: p.boot}
 		}
-		p.twin.replaced = p.boot
 		m.startAfresh(p)
 		p.restarts++
 	}

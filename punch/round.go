@@ -182,6 +182,9 @@ func (m *machine) fire(p *peer, r *round, a *alarm) {
 		r.ends = m.now + life
 		if !r.hard {
 			m.tryAt(p, m.self.hints(p.id), promotion)
+			if !p.current.direct() && len(m.servers) > 1 {
+				m.tryRelays(p, promotion) // another may be nearer
+			}
 		}
 		if r.plan.probe {
 			for _, target := range r.plan.targets {
