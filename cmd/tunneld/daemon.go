@@ -31,7 +31,7 @@ interface takes root or CAP_NET_ADMIN.`,
 		Args: takes(),
 		PreRunE: func(*cobra.Command, []string) error {
 			// Any other obstacle may be gone by the time that the machine comes up.
-			if err := tun.Check(config.Interface); errors.Is(err, tun.ErrInvalidName) {
+			if err := a.checkDevice(config.Interface); errors.Is(err, tun.ErrInvalidName) {
 				return err
 			}
 			return nil

@@ -7,11 +7,16 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"tunneld/tun"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
-	app := &app{stdin: os.Stdin, stdout: newPrinter(os.Stdout), stderr: newPrinter(os.Stderr), getenv: os.Getenv}
+	app := &app{
+		stdin: os.Stdin, stdout: newPrinter(os.Stdout), stderr: newPrinter(os.Stderr),
+		getenv: os.Getenv, checkDevice: tun.Check,
+	}
 	os.Exit(app.run(ctx, os.Args[1:]))
 }

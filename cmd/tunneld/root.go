@@ -19,6 +19,7 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr *printer
 	getenv         func(string) string
+	checkDevice    func(name string) error // tun.Check
 
 	socket   string
 	stateDir string

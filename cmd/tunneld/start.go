@@ -27,7 +27,7 @@ const (
 // startDaemon starts a daemon that outlives this command, and waits until it answers.
 func (a *app) startDaemon(ctx context.Context) error {
 	// A daemon without this right would only be in the way of the next try, with sudo.
-	if err := tun.Check(defaultInterface); errors.Is(err, tun.ErrPermission) {
+	if err := a.checkDevice(defaultInterface); errors.Is(err, tun.ErrPermission) {
 		return fmt.Errorf("no daemon is running, and one started now would have %w; run this command with sudo", tun.ErrPermission)
 	}
 	log, err := openLog(a.stateDir)
