@@ -237,4 +237,5 @@ func (c carrierConn) WriteTo(b []byte, to net.Addr) (int, error) {
 	return len(b), nil
 }
 
-func (carrierConn) LocalAddr() net.Addr { return virtualAddr(0) }
+func (carrierConn) LocalAddr() net.Addr             { return virtualAddr(0) }
+func (carrierConn) SetReadDeadline(time.Time) error { return nil }

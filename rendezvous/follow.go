@@ -200,7 +200,7 @@ func readNews(ctx context.Context, x exchange, out chan<- news) {
 		n := news{reply: new(pb.RendezvousReply)}
 		n.err = readMessage(x, n.reply, maxRequest)
 		if parcel := n.reply.GetRoster(); n.err == nil && parcel != nil {
-			n.update, n.err = readUpdate(x, parcel)
+			n.update, n.err = readSized(x, parcel.Size, maxUpdate)
 		}
 		select {
 		case out <- n:

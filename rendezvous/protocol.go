@@ -1,7 +1,6 @@
 package rendezvous
 
 import (
-	"bufio"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -9,7 +8,6 @@ import (
 	"time"
 
 	"github.com/quic-go/quic-go"
-	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
 	"tunneld/internal/pb"
@@ -68,16 +66,37 @@ func (x exchange) abort() {
 }
 
 func writeMessage(w io.Writer, m proto.Message) error {
-	buffered := bufio.NewWriterSize(w, proto.Size(m)+binary.MaxVarintLen32)
-	if _, err := protodelim.MarshalTo(buffered, m); err != nil {
-		return err
+	b, err := proto.MarshalOptions{}.MarshalAppend(binary.AppendUvarint(nil, uint64(proto.Size(m))), m)
+	if err == nil {
+		_, err = w.Write(b)
 	}
-	return buffered.Flush()
+	return err
 }
 
 // readMessage reads one message and not a byte more.
-func readMessage(r io.Reader, m proto.Message, limit int64) error {
-	return protodelim.UnmarshalOptions{MaxSize: limit}.UnmarshalFrom(byteReader{r}, m)
+func readMessage(r io.Reader, m proto.Message, limit uint64) error {
+	size, err := binary.ReadUvarint(byteReader{r})
+	if err != nil {
+		return err
+	}
+	b, err := readSized(r, size, limit)
+	if err != nil {
+		return err
+	}
+	return proto.Unmarshal(b, m)
+}
+
+// readSized reads size bytes. Memory grows with the bytes that arrive, not with
+// the size that is claimed.
+func readSized(r io.Reader, size, limit uint64) ([]byte, error) {
+	if size > limit {
+		return nil, fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
+	}
+	b, err := io.ReadAll(io.LimitReader(r, int64(size)))
+	if err == nil && uint64(len(b)) < size {
+		err = io.ErrUnexpectedEOF
+	}
+	return b, err
 }
 
 type byteReader struct{ io.Reader }
@@ -90,19 +109,6 @@ func (r byteReader) ReadByte() (byte, error) {
 
 func parcelOf(r *roster.Roster, update roster.Update) *pb.RosterParcel {
 	return &pb.RosterParcel{Head: encodeHead(r), Size: uint64(len(update))}
-}
-
-// readUpdate reads what parcel announced. Memory grows with the bytes that
-// arrive, not with the size that is claimed.
-func readUpdate(r io.Reader, parcel *pb.RosterParcel) (roster.Update, error) {
-	if parcel.Size > maxUpdate {
-		return nil, fmt.Errorf("a roster update of %d bytes is over the limit of %d", parcel.Size, maxUpdate)
-	}
-	update, err := io.ReadAll(io.LimitReader(r, int64(parcel.Size)))
-	if err == nil && uint64(len(update)) < parcel.Size {
-		err = io.ErrUnexpectedEOF
-	}
-	return update, err
 }
 
 // encodeHead returns nothing for a nil roster.

@@ -117,8 +117,9 @@ func (r *registration) reconcile(ctx context.Context, hosting bool) error {
 func (r *registration) ahead(of *edition) bool { return of == nil || !of.Head().Covers(r.stated) }
 
 // awaitTurn lets one node of a session upload at a time, so that the rest find
-// that they need not. The turn passes on early from a slow one.
-func (r *registration) awaitTurn(ctx context.Context, member bool) (done func(), err error) {
+// that they need not. The turn passes on early from a slow one, and else when
+// the result is called.
+func (r *registration) awaitTurn(ctx context.Context, member bool) (func(), error) {
 	select {
 	case r.session.turn <- struct{}{}:
 	case <-time.After(registerGrace / 2):
@@ -128,7 +129,7 @@ func (r *registration) awaitTurn(ctx context.Context, member bool) (done func(),
 	}
 	pass := sync.OnceFunc(func() { <-r.session.turn })
 	timer := time.AfterFunc(uploadTurn, pass)
-	done = func() {
+	done := func() {
 		timer.Stop()
 		pass()
 	}
@@ -170,7 +171,7 @@ func (r *registration) upload() error {
 	r.binding.extend(uploadTimeout)
 	s.mu.Unlock()
 	_ = r.SetDeadline(time.Now().Add(uploadTimeout))
-	update, err := readUpdate(r, &parcel)
+	update, err := readSized(r, parcel.Size, maxUpdate)
 	if err != nil || len(update) == 0 {
 		return err
 	}

@@ -1,0 +1,41 @@
+package rendezvous
+
+import (
+	"bytes"
+	"encoding/hex"
+	"net/netip"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"tunneld/internal/pb"
+)
+
+func TestFraming(t *testing.T) {
+	var stream bytes.Buffer
+	require.NoError(t, writeMessage(&stream, ErrWrongToken.reply()))
+	assert.Equal(t, "040a020804", hex.EncodeToString(stream.Bytes()))
+
+	var reply pb.RendezvousReply
+	assert.Error(t, readMessage(bytes.NewReader(stream.Bytes()[:3]), &reply, 4), "cut off")
+	assert.Error(t, readMessage(bytes.NewReader(stream.Bytes()), &reply, 3), "over the limit")
+	stream.WriteString("rest")
+	require.NoError(t, readMessage(&stream, &reply, 4))
+	assert.Equal(t, ErrWrongToken, Refusal(reply.GetRefusal().GetCode()))
+	assert.Equal(t, "rest", stream.String())
+}
+
+func FuzzReadRequest(f *testing.F) {
+	var seed bytes.Buffer
+	join := &pb.Registration{Private: encodeAddrs([]netip.AddrPort{lanAddr})}
+	require.NoError(f, writeMessage(&seed, &pb.RendezvousRequest{Kind: &pb.RendezvousRequest_JoinSession{JoinSession: join}}))
+	f.Add(seed.Bytes())
+	f.Add(bytes.Repeat([]byte{0xff}, 11))
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		var request pb.RendezvousRequest
+		if readMessage(bytes.NewReader(stream), &request, maxRequest) == nil {
+			assert.LessOrEqual(t, len(decodeAddrs(request.GetJoinSession().GetPrivate())), maxPrivateAddrs)
+		}
+	})
+}
