@@ -88,7 +88,8 @@ func (r *Roster) commit(key identity.Key, now time.Time, event Event, changes ..
 	if urgent {
 		limit = MaxUpdateSize
 	}
-	due := next.last.entries >= max(minEntries, next.Len()/membersPerEntry) || event.Kind == EventPolicy && len(r.policy.Source) > bulkyPolicy
+	due := next.last.entries >= max(minEntries, next.Len()/membersPerEntry) ||
+		event.Kind == EventPolicy && len(r.policy.Source) > bulkyPolicy
 	if next.last.size <= limit && (urgent || !due) {
 		return next, nil
 	}

@@ -137,6 +137,11 @@ func (r *Roster) includes(other *Roster) bool {
 			return false
 		}
 	}
+	for m := range other.members.all() {
+		if !r.members.has(m) && !r.Removed(m.ID) {
+			return false
+		}
+	}
 	return true
 }
 

@@ -54,6 +54,16 @@ func (b bucket) put(tx *bbolt.Tx, key, value []byte) error {
 	return raw.Put(key, append(bytes.Clone(value), checksum(key, value)...))
 }
 
+// append puts value after all that were appended before.
+func (b bucket) append(tx *bbolt.Tx, value []byte) error {
+	raw, err := tx.CreateBucketIfNotExists([]byte(b))
+	if err != nil {
+		return err
+	}
+	n, err := raw.NextSequence()
+	return errors.Join(err, b.put(tx, binary.BigEndian.AppendUint64(nil, n), value))
+}
+
 // get returns nil if there is no such key. A value lives as long as tx.
 func (b bucket) get(tx *bbolt.Tx, key []byte) ([]byte, error) {
 	if raw := tx.Bucket([]byte(b)); raw != nil {

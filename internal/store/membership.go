@@ -117,8 +117,7 @@ func saveRoster(tx *bbolt.Tx, key identity.Key, r *roster.Roster, stored roster.
 		}
 	}
 	head, err := r.Head().MarshalBinary()
-	order := binary.BigEndian.AppendUint64(nil, uint64(tx.ID()))
-	return errors.Join(err, updates.put(tx, order, r.Since(stored)), meta.put(tx, headKey, head))
+	return errors.Join(err, updates.append(tx, r.Since(stored)), meta.put(tx, headKey, head))
 }
 
 // JoinKey returns the key with which to join session. It stays the same until

@@ -74,6 +74,11 @@ func create(path string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
+	// A folder that holds other things may be shared, and keeps its mode. So
+	// does one that belongs to someone else, such as a container's volume.
+	if others, err := os.ReadDir(dir); err == nil && len(others) == 0 {
+		_ = os.Chmod(dir, 0o700)
+	}
 	draft, err := os.CreateTemp(dir, fileName+".new-*")
 	if err != nil {
 		return err
