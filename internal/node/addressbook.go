@@ -1,0 +1,207 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"tunneld/identity"
+	"tunneld/internal/store"
+	"tunneld/punch"
+)
+
+const (
+	// defaultPort is where a peer is tried if `connect` names no port.
+	defaultPort = 6107
+
+	// After a restart, at most maxGreeted peers are told, and only those reached
+	// within greetHorizon. Others find out when they next send.
+	maxGreeted   = 64
+	greetHorizon = 30 * 24 * time.Hour
+
+	// saveInterval is the least time between two writes of recent peers.
+	saveInterval   = 200 * time.Millisecond
+	resolveTimeout = 5 * time.Second
+	// resolveInterval is the least time between two lookups of a peer's names.
+	resolveInterval = 10 * time.Second
+)
+
+// An addressBook knows where peers may be without asking a server: where they
+// were last reached, where the user said, and what the roster says of the host.
+// The socket calls it, so it keeps the disk and the resolver in the background.
+type addressBook struct {
+	*core
+	socket *punch.Socket
+	dirty  bell
+
+	mu       sync.Mutex
+	recent   map[identity.ID]store.Recent // of members only
+	unsaved  map[identity.ID]store.Recent
+	pinned   map[identity.ID][]string // host:port
+	resolved map[identity.ID]time.Time
+}
+
+func newAddressBook(c *core) (*addressBook, error) {
+	b := &addressBook{
+		core:     c,
+		dirty:    newBell(),
+		recent:   make(map[identity.ID]store.Recent),
+		unsaved:  make(map[identity.ID]store.Recent),
+		resolved: make(map[identity.ID]time.Time),
+	}
+	recent, err := c.Store.Recent()
+	if err != nil {
+		return nil, err
+	}
+	for _, peer := range recent {
+		b.recent[peer.ID] = peer
+	}
+	b.pinned, err = c.Store.Direct()
+	return b, err
+}
+
+// hints returns the addresses that are known now. Host names are looked up
+// meanwhile, and tried when the answer comes.
+func (b *addressBook) hints(peer identity.ID) (addrs []netip.AddrPort) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	given := b.pinned[peer]
+	if r := b.ledger.current(); r != nil && peer == b.host {
+		given = slices.Concat(given, r.HostAddrs())
+	}
+	var names []string
+	for _, text := range given {
+		if addr, err := netip.ParseAddrPort(text); err == nil {
+			addrs = append(addrs, addr)
+		} else {
+			names = append(names, text)
+		}
+	}
+	if len(names) > 0 && time.Since(b.resolved[peer]) > resolveInterval {
+		b.resolved[peer] = time.Now()
+		b.greet(peer, names)
+	}
+	return append(addrs, b.recent[peer].Addrs...)
+}
+
+// greet tries a peer at each host:port, in the background.
+func (b *addressBook) greet(peer identity.ID, hostPorts []string) {
+	for _, hostPort := range hostPorts {
+		b.tasks.start(func(ctx context.Context) {
+			ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
+			defer cancel()
+			if addrs, err := resolve(ctx, b.Network, hostPort); err == nil {
+				b.socket.Greet(peer, addrs...)
+			} else {
+				b.Log.Debug("an address of a peer is of no use", "peer", peer.Short(), "err", err)
+			}
+		})
+	}
+}
+
+// greetRecent tells the peers that may still hold a link that we have restarted.
+func (b *addressBook) greetRecent() {
+	b.mu.Lock()
+	recent := slices.SortedFunc(maps.Values(b.recent), func(x, y store.Recent) int { return y.Seen.Compare(x.Seen) })
+	b.mu.Unlock()
+	for _, peer := range recent[:min(len(recent), maxGreeted)] {
+		if isMember(b.ledger.current(), peer.ID) && time.Since(peer.Seen) < greetHorizon {
+			b.socket.Greet(peer.ID, peer.Addrs...)
+		}
+	}
+}
+
+// pin stores an address that the user gave, and tries it.
+func (b *addressBook) pin(ctx context.Context, peer identity.ID, text string) error {
+	e, err := parseEndpoint(text)
+	if err != nil {
+		return err
+	}
+	hostPort := e.withDefault(defaultPort)
+	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
+	defer cancel()
+	addrs, err := resolve(ctx, b.Network, hostPort)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(addrs, func(addr netip.AddrPort) bool { return b.tunneled(addr.Addr()) }) {
+		return fmt.Errorf("%s is inside the tunnel; give the address that the machine has on its own network or the internet", e.host)
+	}
+	if err := b.Store.AddDirect(peer, hostPort); err != nil {
+		return err
+	}
+	pinned, err := b.Store.Direct()
+	if err != nil {
+		return err
+	}
+	b.mu.Lock()
+	b.pinned = pinned
+	b.mu.Unlock()
+	b.socket.Greet(peer, addrs...)
+	return nil
+}
+
+// reached notes a path that has come into use; addr is zero for a relay.
+func (b *addressBook) reached(peer identity.ID, addr netip.AddrPort) {
+	if !isMember(b.ledger.current(), peer) {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	addrs := b.recent[peer].Addrs
+	if addr.IsValid() {
+		others := slices.DeleteFunc(slices.Clone(addrs), func(a netip.AddrPort) bool { return a == addr })
+		addrs = slices.Insert(others[:min(len(others), store.MaxPeerAddrs-1)], 0, addr)
+	}
+	b.recent[peer] = store.Recent{ID: peer, Addrs: addrs, Seen: time.Now()}
+	b.unsaved[peer] = b.recent[peer]
+	b.dirty.ring()
+}
+
+// note is reached for the path that a peer has now. It catches the paths that
+// came into use before the peer, or this node, was a member.
+func (b *addressBook) note(peer identity.ID) {
+	if path := b.socket.Path(peer); path.Kind == punch.Direct || path.Kind == punch.Relay {
+		b.reached(peer, directAddr(path))
+	}
+}
+
+// directAddr returns the peer's address on a direct path, and else zero.
+func directAddr(path punch.Path) (addr netip.AddrPort) {
+	if path.Kind == punch.Direct {
+		addr, _ = netip.ParseAddrPort(path.Endpoint)
+	}
+	return addr
+}
+
+func (b *addressBook) save(ctx context.Context) {
+	for {
+		select {
+		case <-b.dirty:
+			b.flush()
+			pause(ctx, saveInterval)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (b *addressBook) flush() {
+	if !b.ledger.stored.Load() {
+		return
+	}
+	b.mu.Lock()
+	peers := slices.Collect(maps.Values(b.unsaved))
+	clear(b.unsaved)
+	b.mu.Unlock()
+	if len(peers) == 0 {
+		return
+	}
+	if err := b.Store.SaveRecent(peers...); err != nil {
+		b.Log.Warn("cannot save where peers were reached", "err", err)
+	}
+}

@@ -1,0 +1,195 @@
+package node
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"tunneld/identity"
+	"tunneld/internal/pb"
+	"tunneld/internal/roster"
+	"tunneld/mux"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+	// goodbyeTimeout is all that peers who do not answer can add to Close.
+	goodbyeTimeout = 300 * time.Millisecond
+)
+
+// A topic is one subject of control messages. It is called as a conversation
+// starts, and returns a function that is shown each message of it in turn and
+// ignores those of other topics.
+type topic func(*conversation) (hear func(*pb.Control))
+
+// A conversation is the Connection with one linked member.
+type conversation struct {
+	peer  identity.ID
+	conn  mux.Connection
+	tasks *tasks // end with the conversation
+}
+
+// send blocks while the peer is not reading, and fails once the conversation
+// has ended.
+func (c *conversation) send(m *pb.Control) error {
+	b, err := proto.Marshal(m)
+	if err != nil {
+		return err
+	}
+	return c.conn.Send(b)
+}
+
+// control holds one conversation on each link.
+type control struct {
+	*core
+	transport *transport
+	topics    []topic
+	manager   mux.ConnectionManager
+	talking   *tasks // outlive core.tasks, to say goodbye
+
+	mu            sync.Mutex
+	conversations map[identity.ID]*conversation
+	dialling      map[identity.ID]bool
+}
+
+func newControl(c *core, t *transport) *control {
+	return &control{
+		core:          c,
+		transport:     t,
+		talking:       newTasks(context.Background()),
+		conversations: make(map[identity.ID]*conversation),
+		dialling:      make(map[identity.ID]bool),
+	}
+}
+
+func (c *control) start(topics ...topic) {
+	c.topics = topics
+	c.manager = mux.NewConnectionManager(c.transport.mux, func(peer identity.ID, conn mux.Connection) { c.adopt(peer, conn) })
+	c.transport.paths.onLink(c.open)
+}
+
+// follow calls back the members who tried us while our roster was behind.
+func (c *control) follow(_, r *roster.Roster) {
+	for _, peer := range c.transport.gate.settle(r) {
+		c.open(peer)
+	}
+}
+
+// open starts a conversation with a member in the background.
+func (c *control) open(peer identity.ID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.dialling[peer] || !isMember(c.ledger.current(), peer) {
+		return
+	}
+	c.dialling[peer] = true
+	c.tasks.start(func(ctx context.Context) {
+		if _, err := c.connect(ctx, peer); err != nil {
+			c.Log.Debug("no control connection", "peer", peer.Short(), "err", err)
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.dialling, peer)
+	})
+}
+
+// connect returns the conversation with peer, opening a link if need be.
+func (c *control) connect(ctx context.Context, peer identity.ID) (*conversation, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, err := c.manager.Connect(ctx, peer)
+	if err != nil {
+		return nil, err
+	}
+	return c.adopt(peer, conn), nil
+}
+
+// with returns the conversation with peer, or nil if there is none.
+func (c *control) with(peer identity.ID) *conversation {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.conversations[peer]
+}
+
+func (c *control) adopt(peer identity.ID, conn mux.Connection) *conversation {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if conv := c.conversations[peer]; conv != nil && conv.conn == conn {
+		return conv
+	}
+	conv := &conversation{peer, conn, newTasks(c.talking.ctx)}
+	c.conversations[peer] = conv
+	c.talking.start(func(context.Context) { c.listen(conv) })
+	return conv
+}
+
+func (c *control) listen(conv *conversation) {
+	defer c.end(conv)
+	c.transport.book.note(conv.peer)
+	hearers := make([]func(*pb.Control), len(c.topics))
+	for i, start := range c.topics {
+		hearers[i] = start(conv)
+	}
+	for {
+		b, err := conv.conn.Next()
+		if err != nil {
+			return
+		}
+		var m pb.Control
+		if err := proto.Unmarshal(b, &m); err != nil {
+			c.Log.Debug("ignored a bad control message", "peer", conv.peer.Short(), "err", err)
+			continue
+		}
+		for _, hear := range hearers {
+			hear(&m)
+		}
+	}
+}
+
+func (c *control) end(conv *conversation) {
+	conv.conn.Close()
+	conv.tasks.stop()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.conversations[conv.peer] == conv {
+		delete(c.conversations, conv.peer)
+	}
+}
+
+// close says goodbye to every linked peer. A peer that hears it closes the
+// link; the links of the others are dropped after goodbyeTimeout.
+func (c *control) close() error {
+	c.transport.gate.open.Store(false)
+	var goodbyes sync.WaitGroup
+	c.mu.Lock()
+	for _, conv := range c.conversations {
+		goodbyes.Go(func() {
+			timeout := time.AfterFunc(goodbyeTimeout, func() { c.transport.mux.Drop(conv.peer) })
+			defer timeout.Stop()
+			if conv.send(&pb.Control{Body: &pb.Control_Goodbye{Goodbye: &pb.Goodbye{}}}) == nil {
+				conv.conn.Close()
+			}
+		})
+	}
+	c.mu.Unlock()
+	goodbyes.Wait()
+	for _, peer := range c.transport.mux.Linked() {
+		c.transport.mux.Drop(peer)
+	}
+	err := c.manager.Close()
+	c.talking.stop()
+	return err
+}
+
+// farewell lets go of a peer that says goodbye, rather than wait for time-outs.
+func farewell(t *transport) topic {
+	return func(conv *conversation) func(*pb.Control) {
+		return func(m *pb.Control) {
+			if m.GetGoodbye() != nil {
+				t.drop(conv.peer)
+			}
+		}
+	}
+}

@@ -1,0 +1,181 @@
+// Package node joins the layers of tunneld into one running member of a
+// session. It is made of small parts, which [Node.assemble] puts together. A
+// new feature is one more part, and plugs in with
+//
+//   - ledger.follow to react to a change of the roster, and ledger.change to make one;
+//   - mux.Handle to serve a kind of stream, and gate.authorize to say who may open it;
+//   - a field of pb.Control and a topic to exchange control messages;
+//   - a reporter to add to the status;
+//   - Node.onClose to undo its work.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+
+	wgtun "golang.zx2c4.com/wireguard/tun"
+
+	"tunneld/identity"
+	"tunneld/internal/store"
+	"tunneld/internal/underlay"
+	"tunneld/rendezvous"
+)
+
+// Config is what a node needs of its machine.
+type Config struct {
+	Network underlay.Network
+	// Store stays the caller's, and must outlive the node.
+	Store *store.Store
+	// Port is the one UDP port for peers and servers.
+	Port uint16
+	MTU  int
+	// OpenDevice makes the interface, which the node closes.
+	OpenDevice func(addrs []netip.Prefix, mtu int) (wgtun.Device, error)
+	// LocalNetworks lists what a session's range must stay clear of.
+	LocalNetworks func() ([]netip.Prefix, error)
+	Log           *slog.Logger
+}
+
+// core is what all the parts of a node share.
+type core struct {
+	Config
+	key     identity.Key
+	self    identity.ID
+	session identity.Session
+	host    identity.ID
+	ledger  *ledger
+	tasks   *tasks // stopped first when the node closes
+}
+
+func (c *core) hosting() bool { return c.self == c.host }
+
+// A Node is a member that is up. Its methods are safe for concurrent use.
+type Node struct {
+	*core
+	transport  *transport
+	servers    *servers
+	advertiser *advertiser // the host's
+	reporters  []reporter
+
+	closers []func() error
+	closed  sync.Once
+}
+
+func newNode(cfg Config, key identity.Key, host identity.ID) *Node {
+	if cfg.Log == nil {
+		cfg.Log = slog.New(slog.DiscardHandler)
+	}
+	return &Node{core: &core{
+		Config:  cfg,
+		key:     key,
+		self:    key.ID(),
+		session: identity.SessionOf(host),
+		host:    host,
+		ledger:  newLedger(cfg.Store),
+		tasks:   newTasks(context.Background()),
+	}}
+}
+
+// Resume brings the stored membership up. It does not wait for the network.
+func Resume(cfg Config) (_ *Node, err error) {
+	key, r, ok, err := cfg.Store.Membership()
+	if err != nil {
+		return nil, err
+	}
+	if !ok {
+		return nil, errors.New("this machine is in no session; host one with `tunneld up --host`, or join one with `tunneld up INVITE`")
+	}
+	if _, member := r.Member(key.ID()); !member {
+		return nil, rendezvous.ErrRemoved
+	}
+	n := newNode(cfg, key, r.Host().ID)
+	defer n.closeIf(&err)
+	n.ledger.roster.Store(r)
+	n.ledger.stored.Store(true)
+	if n.hosting() {
+		if err := n.resumeHosting(); err != nil {
+			return nil, err
+		}
+	} else if err := n.listen(nil); err != nil {
+		return nil, err
+	}
+	if err := n.assemble(); err != nil {
+		return nil, err
+	}
+	n.transport.book.greetRecent()
+	return n, nil
+}
+
+// listen starts the parts that work without a roster. A joiner gives its pass.
+func (n *Node) listen(pass []byte) (err error) {
+	if n.transport, err = newTransport(n.core, pass); err != nil {
+		return err
+	}
+	n.onClose(n.transport.close)
+	n.servers = &servers{core: n.core, socket: n.transport.socket, pass: pass}
+	n.onClose(n.servers.close)
+	return nil
+}
+
+// assemble starts the parts that need a roster.
+func (n *Node) assemble() error {
+	t := n.transport
+	tunnel, err := newTunnel(n.core, t.mux)
+	if err != nil {
+		return err
+	}
+	n.onClose(tunnel.close)
+
+	control := newControl(n.core, t)
+	introductions := &introductions{core: n.core, socket: t.socket, control: control}
+	control.start(gossip(n.core), farewell(t), introductions.topic)
+	n.onClose(control.close)
+	t.setLocators(n.servers.locate, introductions.seek)
+
+	if n.hosting() {
+		t.mux.Handle(joinHeader, (&admissions{core: n.core}).serve)
+		n.tasks.start(n.advertiser.watch)
+	}
+
+	n.ledger.follow(tunnel.follow)
+	n.ledger.follow(t.follow)
+	n.ledger.follow(control.follow)
+
+	n.reporters = append(n.reporters, n.servers.report, t.report)
+	t.gate.open.Store(true)
+	n.servers.start()
+	for _, peer := range t.mux.Linked() { // a joiner's, to the host
+		control.open(peer)
+	}
+	n.tasks.start(introductions.stayWithHost)
+	return nil
+}
+
+// onClose has Close call f, before whatever was registered earlier.
+func (n *Node) onClose(f func() error) { n.closers = append(n.closers, f) }
+
+func (n *Node) closeIf(err *error) {
+	if *err != nil {
+		n.Close()
+	}
+}
+
+// Close says goodbye to linked peers, removes the interface and frees the
+// ports. It takes no more than a moment, whatever the network does.
+func (n *Node) Close() (err error) {
+	n.closed.Do(func() {
+		n.tasks.stop()
+		for _, f := range slices.Backward(n.closers) {
+			err = errors.Join(err, f())
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("the node did not stop cleanly: %w", err)
+	}
+	return nil
+}

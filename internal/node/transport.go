@@ -1,0 +1,127 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"sync/atomic"
+
+	"tunneld/identity"
+	"tunneld/internal/api"
+	"tunneld/internal/roster"
+	"tunneld/mux"
+	"tunneld/punch"
+)
+
+// A locator returns the addresses at which others see a peer. It may wait.
+type locator func(ctx context.Context, peer identity.ID) []netip.AddrPort
+
+// A transport reaches peers: it puts links on top of paths, behind the gate.
+type transport struct {
+	socket *punch.Socket
+	mux    *mux.Mux
+	gate   *gate
+	book   *addressBook
+	paths  *paths
+
+	locators atomic.Pointer[[]locator]
+}
+
+// newTransport opens the node's port. Nobody gets in until the gate is opened,
+// so the socket calls back only once the transport is whole.
+func newTransport(c *core, pass []byte) (*transport, error) {
+	t := new(transport)
+	t.gate = &gate{core: c, evict: t.drop, visitors: make(map[identity.ID]identity.ID)}
+	t.paths = &paths{holds: make(map[identity.ID]*hold)}
+	var err error
+	if t.book, err = newAddressBook(c); err != nil {
+		return nil, err
+	}
+	t.mux, err = mux.New(mux.Config{
+		Key:       c.key,
+		Session:   c.session,
+		Network:   t.paths,
+		Admit:     func(peer identity.ID) bool { return t.gate.admit(peer, nil) },
+		Authorize: t.gate.authorize,
+		Log:       c.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	t.socket, err = punch.Listen(punch.Config{
+		Key:       c.key,
+		Session:   c.session,
+		Network:   c.Network,
+		Port:      c.Port,
+		Pass:      pass,
+		Admit:     t.gate.admit,
+		Hints:     t.book.hints,
+		Tunneled:  c.tunneled,
+		Locate:    t.locate,
+		Deliver:   t.mux.Deliver,
+		Restarted: t.mux.Reset,
+		Reached:   t.book.reached,
+		Log:       c.Log,
+	})
+	if err != nil {
+		t.mux.Close()
+		return nil, err
+	}
+	t.paths.Socket, t.book.socket = t.socket, t.socket
+	c.tasks.start(t.book.save)
+	return t, nil
+}
+
+func (t *transport) setLocators(locators ...locator) { t.locators.Store(&locators) }
+
+func (t *transport) locate(ctx context.Context, peer identity.ID) []netip.AddrPort {
+	if locators := t.locators.Load(); locators != nil {
+		for _, locate := range *locators {
+			if addrs := locate(ctx, peer); len(addrs) > 0 {
+				return addrs
+			}
+		}
+	}
+	return nil
+}
+
+// drop ends the link and the path to a peer. It does not block.
+func (t *transport) drop(peer identity.ID) {
+	t.paths.abandon(peer)
+	t.mux.Drop(peer)
+}
+
+// follow drops those who are no longer members.
+func (t *transport) follow(before, after *roster.Roster) {
+	if before == nil {
+		return
+	}
+	for m := range before.Members() {
+		if !isMember(after, m.ID) {
+			t.drop(m.ID)
+		}
+	}
+}
+
+func (t *transport) report(_ context.Context, status *api.Status) {
+	for i := range status.Peers {
+		peer := &status.Peers[i]
+		path := t.socket.Path(peer.ID)
+		peer.Path, peer.Endpoint, peer.Reason = describePath(path.Kind), path.Endpoint, path.Reason
+		peer.RTTms = milliseconds(path.RTT)
+		peer.RxBytes, peer.TxBytes = t.mux.Traffic(peer.ID)
+		peer.Online = peer.Online || path.Kind == punch.Direct || path.Kind == punch.Relay
+	}
+}
+
+func (t *transport) close() error {
+	err := errors.Join(t.mux.Close(), t.socket.Close())
+	t.book.flush()
+	return err
+}
+
+// tunneled reports whether addr lies in the session's own ranges.
+func (c *core) tunneled(addr netip.Addr) bool {
+	r := c.ledger.current()
+	return r != nil && (r.Range4().Contains(addr) || r.Range6().Contains(addr))
+}
