@@ -39,11 +39,11 @@ type Lab struct {
 // or fails it if the variable CI is set.
 func New(t T, options Options) *Lab {
 	t.Helper()
-	if unusable != nil {
+	if errUnusable != nil {
 		if os.Getenv("CI") == "" {
-			t.Skipf("no lab: %v", unusable)
+			t.Skipf("no lab: %v", errUnusable)
 		}
-		t.Fatalf("no lab: %v", unusable)
+		t.Fatalf("no lab: %v", errUnusable)
 	}
 	dir, err := os.MkdirTemp(scratch, "")
 	check(t, err)

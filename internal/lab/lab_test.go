@@ -202,7 +202,7 @@ func TestScriptCleansUpAfterAFailure(t *testing.T) {
 	ok := lab.Script(func(t lab.T) {
 		t.Cleanup(func() { steps = append(steps, "first") })
 		t.Cleanup(func() { steps = append(steps, "second") })
-		t.Fatalf("this failure is expected")
+		lab.Scope(t, func(t lab.T) { t.Fatalf("this failure is expected") })
 		steps = append(steps, "after")
 	})
 	assert.False(t, ok)

@@ -20,8 +20,8 @@ const inUserNamespace = "TUNNELD_LAB_USERNS"
 
 // Set by Main.
 var (
-	scratch  string // holds every lab's files, and the programs built
-	unusable = errors.New("the program was not started through lab.Main")
+	scratch     string // holds every lab's files, and the programs built
+	errUnusable = errors.New("the program was not started through lab.Main")
 )
 
 // Keep the main thread for the main goroutine. Host.Do discards the threads that
@@ -33,8 +33,8 @@ func init() { runtime.LockOSThread() }
 // program again as root of a user namespace.
 func Main(run func() int) {
 	os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin")
-	if unusable = tryNamespaces(&syscall.SysProcAttr{}); unusable == nil {
-		unusable = checkTools()
+	if errUnusable = tryNamespaces(&syscall.SysProcAttr{}); errUnusable == nil {
+		errUnusable = checkTools()
 	} else if os.Getenv(inUserNamespace) == "" && tryNamespaces(asRoot()) == nil {
 		os.Exit(runAgainAsRoot())
 	}
