@@ -160,7 +160,7 @@ func TestMembersRefillARestartedServer(t *testing.T) {
 		w.serve()
 		var received atomic.Int64
 		w.net.Tap(func(d simnet.Datagram) {
-			if d.To == w.addr {
+			if handshake := d.Payload[0]&0x80 != 0; d.To == w.addr && !handshake {
 				received.Add(int64(d.Size))
 			}
 		})
