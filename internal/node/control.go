@@ -41,6 +41,11 @@ func (c *conversation) send(m *pb.Control) error {
 	return c.conn.Send(b)
 }
 
+// post is send for a caller that cannot wait, and can bear the message's loss.
+func (c *conversation) post(m *pb.Control) {
+	c.tasks.start(func(context.Context) { _ = c.send(m) })
+}
+
 // control holds one conversation on each link.
 type control struct {
 	*core

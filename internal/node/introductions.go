@@ -16,7 +16,8 @@ const (
 	// maxIntroducedAddrs bounds the addresses in a Seek or a Sighting.
 	maxIntroducedAddrs = 8
 	// One member may ask for seekBurst introductions, then seekRate a second.
-	seekBurst, seekRate = 64, 8
+	seekBurst, seekRate     = 64, 8
+	seekTries, seekInterval = 4, 2 * time.Second
 
 	// hostHeartbeat keeps the link to the host from closing as idle.
 	hostHeartbeat = 20 * time.Second
@@ -32,7 +33,7 @@ type introductions struct {
 	control *control
 }
 
-func (in *introductions) needed() bool { return len(in.ledger.current().Servers()) == 0 }
+func (c *core) serverless() bool { return len(c.ledger.current().Servers()) == 0 }
 
 // stayWithHost keeps a conversation with the host while the session has no
 // servers, since news of the roster has no other way to arrive.
@@ -56,10 +57,10 @@ func (in *introductions) stayWithHost(ctx context.Context) {
 }
 
 func (in *introductions) keepAlive(ctx context.Context, conv *conversation) {
-	for in.needed() {
+	for in.serverless() {
 		select {
 		case <-time.After(hostHeartbeat):
-			conv.tasks.start(func(context.Context) { _ = conv.send(&pb.Control{}) }) // a failure ends conv
+			conv.post(&pb.Control{})
 		case <-conv.tasks.ctx.Done():
 			return
 		case <-ctx.Done():
@@ -68,16 +69,27 @@ func (in *introductions) keepAlive(ctx context.Context, conv *conversation) {
 	}
 }
 
-// seek asks the host for an introduction. The answer comes as a Sighting.
-func (in *introductions) seek(ctx context.Context, peer identity.ID) []netip.AddrPort {
-	if !in.needed() || in.hosting() || peer == in.host {
-		return nil
+// seek asks the host for an introduction, a few times while it brings no path.
+// The answer comes as a Sighting.
+func (in *introductions) seek(peer identity.ID) {
+	if !in.serverless() || in.hosting() || peer == in.host {
+		return
 	}
-	if conv, err := in.control.connect(ctx, in.host); err == nil {
-		seek := &pb.Seek{Peer: peer[:], Addrs: formatAddrs(in.socket.Private())}
-		conv.tasks.start(func(context.Context) { _ = conv.send(&pb.Control{Body: &pb.Control_Seek{Seek: seek}}) }) // punch asks again
-	}
-	return nil
+	in.tasks.start(func(ctx context.Context) {
+		for range seekTries {
+			if in.socket.Path(peer).Kind == punch.Direct {
+				return
+			}
+			conv, err := in.control.connect(ctx, in.host)
+			if err != nil {
+				return
+			}
+			conv.post(&pb.Control{Body: &pb.Control_Seek{Seek: &pb.Seek{Peer: peer[:], Addrs: formatAddrs(in.socket.Private())}}})
+			if !pause(ctx, seekInterval) {
+				return
+			}
+		}
+	})
 }
 
 func (in *introductions) topic(conv *conversation) func(*pb.Control) {

@@ -113,11 +113,12 @@ func Resume(cfg Config) (_ *Node, err error) {
 
 // listen starts the parts that work without a roster. A joiner gives its pass.
 func (n *Node) listen(pass []byte) (err error) {
-	if n.transport, err = newTransport(n.core, pass); err != nil {
+	n.servers = &servers{core: n.core, pass: pass}
+	if n.transport, err = newTransport(n.core, pass, n.servers.locate); err != nil {
 		return err
 	}
 	n.onClose(n.transport.close)
-	n.servers = &servers{core: n.core, socket: n.transport.socket, pass: pass}
+	n.servers.socket = n.transport.socket
 	n.onClose(n.servers.close)
 	return nil
 }
@@ -133,9 +134,10 @@ func (n *Node) assemble() error {
 
 	control := newControl(n.core, t)
 	introductions := &introductions{core: n.core, socket: t.socket, control: control}
-	control.start(gossip(n.core), farewell(t), introductions.topic)
+	attendance := &attendance{core: n.core, mux: t.mux, control: control}
+	control.start(gossip(n.core), farewell(t), introductions.topic, attendance.topic)
 	n.onClose(control.close)
-	t.setLocators(n.servers.locate, introductions.seek)
+	t.paths.onLink(introductions.seek)
 
 	if n.hosting() {
 		t.mux.Handle(joinHeader, (&admissions{core: n.core}).serve)
@@ -146,7 +148,8 @@ func (n *Node) assemble() error {
 	n.ledger.follow(t.follow)
 	n.ledger.follow(control.follow)
 
-	n.reporters = append(n.reporters, n.servers.report, t.report)
+	n.reporters = append(n.reporters, n.servers.report, attendance.report, t.report)
+
 	t.gate.open.Store(true)
 	n.servers.start()
 	for _, peer := range t.mux.Linked() { // a joiner's, to the host

@@ -24,8 +24,9 @@ func TestGoodbyeDropsTheLinkAtOnce(t *testing.T) {
 		assert.Less(w, time.Since(began), goodbyeTimeout)
 		time.Sleep(100 * time.Millisecond)
 		assert.NotContains(w, a.transport.mux.Linked(), id)
-		assert.Equal(w, api.PathIdle, a.sees(b).Path)
 		assert.False(w, a.sees(b).Online)
+		time.Sleep(stragglerLife)
+		assert.Equal(w, api.PathIdle, a.sees(b).Path)
 
 		b.resume()
 		assert.Equal(w, addr, b.addr())
@@ -109,7 +110,8 @@ func TestMemberGetsThroughOnceTheRosterArrives(t *testing.T) {
 		require.NoError(w, b.Connect(w.Context(), api.ConnectRequest{Peer: "a", Address: a.site.Addr().String()}))
 		require.False(w, b.delivers(a, 3500*time.Millisecond))
 
-		require.NoError(w, a.ledger.apply(host.ledger.current().Since(a.ledger.current().Head())))
+		w.net.Heal(a.site, host.site)
+		w.within(10*time.Second, "a learns of b", func() bool { return isMember(a.ledger.current(), b.self) })
 		b.reaches(a, time.Second)
 	})
 }
@@ -162,9 +164,9 @@ func TestRouteDoesNotAllocate(t *testing.T) {
 	require.NoError(t, err)
 	r, err := roster.Create(key, roster.Founding{Name: "host", Range4: range4})
 	require.NoError(t, err)
-	n := newNode(Config{}, identity.NewKey(), key.ID())
-	n.ledger.roster.Store(r)
+	rt := &router{core: &core{}}
+	rt.load(r)
 	dst, routed := r.Host().IPv6, false
-	assert.Zero(t, testing.AllocsPerRun(100, func() { _, routed = router{n.core}.Route(dst) }))
+	assert.Zero(t, testing.AllocsPerRun(100, func() { _, routed = rt.Route(dst) }))
 	assert.True(t, routed)
 }

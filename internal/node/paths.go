@@ -2,19 +2,24 @@ package node
 
 import (
 	"sync"
+	"time"
 
 	"tunneld/identity"
 	"tunneld/punch"
 )
 
+// stragglerLife is how long the last datagrams of a link may be under way.
+const stragglerLife = 500 * time.Millisecond
+
 // paths is the socket as the mux sees it. The mux holds a path from a link's
 // first packet to its last, which tells the node when links begin and end.
 type paths struct {
 	*punch.Socket
+	tasks *tasks
 
 	mu      sync.Mutex
 	holds   map[identity.ID]*hold
-	linking func(identity.ID)
+	linking []func(identity.ID)
 }
 
 type hold struct {
@@ -26,7 +31,7 @@ type hold struct {
 func (p *paths) onLink(f func(peer identity.ID)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.linking = f
+	p.linking = append(p.linking, f)
 }
 
 // Hold implements mux.Network.
@@ -43,8 +48,8 @@ func (p *paths) Hold(peer identity.ID) (release func()) {
 	p.mu.Unlock()
 
 	unhold := p.Socket.Hold(peer)
-	if linking != nil {
-		linking(peer)
+	for _, f := range linking {
+		f(peer)
 	}
 	return func() {
 		unhold()
@@ -53,7 +58,7 @@ func (p *paths) Hold(peer identity.ID) (release func()) {
 		if h.links--; h.links == 0 {
 			delete(p.holds, peer)
 			if h.abandoned {
-				p.Forget(peer)
+				p.forget(peer)
 			}
 		}
 	}
@@ -66,6 +71,19 @@ func (p *paths) abandon(peer identity.ID) {
 	if h := p.holds[peer]; h != nil {
 		h.abandoned = true
 	} else {
-		p.Forget(peer)
+		p.forget(peer)
 	}
+}
+
+// forget drops a path now, and again once stragglers have had their chance to
+// revive it. The caller holds p.mu.
+func (p *paths) forget(peer identity.ID) {
+	p.Forget(peer)
+	p.tasks.after(stragglerLife, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.holds[peer] == nil {
+			p.Forget(peer)
+		}
+	})
 }

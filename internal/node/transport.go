@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"sync/atomic"
 
 	"tunneld/identity"
 	"tunneld/internal/api"
@@ -13,9 +12,6 @@ import (
 	"tunneld/punch"
 )
 
-// A locator returns the addresses at which others see a peer. It may wait.
-type locator func(ctx context.Context, peer identity.ID) []netip.AddrPort
-
 // A transport reaches peers: it puts links on top of paths, behind the gate.
 type transport struct {
 	socket *punch.Socket
@@ -23,16 +19,14 @@ type transport struct {
 	gate   *gate
 	book   *addressBook
 	paths  *paths
-
-	locators atomic.Pointer[[]locator]
 }
 
 // newTransport opens the node's port. Nobody gets in until the gate is opened,
 // so the socket calls back only once the transport is whole.
-func newTransport(c *core, pass []byte) (*transport, error) {
+func newTransport(c *core, pass []byte, locate func(context.Context, identity.ID) []netip.AddrPort) (*transport, error) {
 	t := new(transport)
 	t.gate = &gate{core: c, evict: t.drop, visitors: make(map[identity.ID]identity.ID)}
-	t.paths = &paths{holds: make(map[identity.ID]*hold)}
+	t.paths = &paths{tasks: c.tasks, holds: make(map[identity.ID]*hold)}
 	var err error
 	if t.book, err = newAddressBook(c); err != nil {
 		return nil, err
@@ -57,7 +51,7 @@ func newTransport(c *core, pass []byte) (*transport, error) {
 		Admit:     t.gate.admit,
 		Hints:     t.book.hints,
 		Tunneled:  c.tunneled,
-		Locate:    t.locate,
+		Locate:    locate,
 		Deliver:   t.mux.Deliver,
 		Restarted: t.mux.Reset,
 		Reached:   t.book.reached,
@@ -70,19 +64,6 @@ func newTransport(c *core, pass []byte) (*transport, error) {
 	t.paths.Socket, t.book.socket = t.socket, t.socket
 	c.tasks.start(t.book.save)
 	return t, nil
-}
-
-func (t *transport) setLocators(locators ...locator) { t.locators.Store(&locators) }
-
-func (t *transport) locate(ctx context.Context, peer identity.ID) []netip.AddrPort {
-	if locators := t.locators.Load(); locators != nil {
-		for _, locate := range *locators {
-			if addrs := locate(ctx, peer); len(addrs) > 0 {
-				return addrs
-			}
-		}
-	}
-	return nil
 }
 
 // drop ends the link and the path to a peer. It does not block.

@@ -3,6 +3,7 @@ package node
 import (
 	"fmt"
 	"net/netip"
+	"sync/atomic"
 
 	"tunneld/identity"
 	"tunneld/internal/roster"
@@ -13,6 +14,7 @@ import (
 // A tunnel is the way of IP packets: the interface, the filter, and the
 // packets streams.
 type tunnel struct {
+	router  *router
 	filter  *policy.Filter
 	packets *mux.Tunnel
 }
@@ -27,12 +29,13 @@ func newTunnel(c *core, m *mux.Mux) (*tunnel, error) {
 	if err != nil {
 		return nil, err
 	}
-	filter := policy.NewFilter(c.self)
-	packets, err := mux.NewTunnel(m, mux.TunnelConfig{Device: device, Router: router{c}, Filter: filter})
+	router, filter := &router{core: c}, policy.NewFilter(c.self)
+	router.load(r)
+	packets, err := mux.NewTunnel(m, mux.TunnelConfig{Device: device, Router: router, Filter: filter})
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the tunnel: %w", err)
 	}
-	return &tunnel{filter, packets}, nil
+	return &tunnel{router, filter, packets}, nil
 }
 
 func (t *tunnel) follow(_, r *roster.Roster) {
@@ -43,22 +46,36 @@ func (t *tunnel) follow(_, r *roster.Roster) {
 			}
 		}
 	})
+	t.router.load(r)
 	t.packets.Refresh()
 }
 
 func (t *tunnel) close() error { return t.packets.Close() }
 
-// A router answers from the current roster, without locking or allocating
-// for a packet.
-type router struct{ *core }
-
-func (r router) Route(dst netip.Addr) (identity.ID, bool) {
-	m, ok := r.ledger.current().ByAddr(dst)
-	return m.ID, ok && m.ID != r.self
+// A router says which peer owns an address, without locking or allocating for
+// a packet.
+type router struct {
+	*core
+	owners atomic.Pointer[map[netip.Addr]identity.ID]
 }
 
-func (r router) Prefixes(peer identity.ID) []netip.Prefix {
-	m, ok := r.ledger.current().Member(peer)
+func (rt *router) load(r *roster.Roster) {
+	owners := make(map[netip.Addr]identity.ID, 2*r.Len())
+	for m := range r.Members() {
+		if m.ID != rt.self {
+			owners[m.IPv4], owners[m.IPv6] = m.ID, m.ID
+		}
+	}
+	rt.owners.Store(&owners)
+}
+
+func (rt *router) Route(dst netip.Addr) (identity.ID, bool) {
+	owner, ok := (*rt.owners.Load())[dst]
+	return owner, ok
+}
+
+func (rt *router) Prefixes(peer identity.ID) []netip.Prefix {
+	m, ok := rt.ledger.current().Member(peer)
 	if !ok {
 		return nil
 	}

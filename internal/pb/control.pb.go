@@ -73,7 +73,7 @@ func (x JoinRefusal_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JoinRefusal_Reason.Descriptor instead.
 func (JoinRefusal_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{9, 0}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{11, 0}
 }
 
 // Control is one message on the Connection between two members. A node ignores
@@ -86,6 +86,8 @@ type Control struct {
 	//	*Control_Goodbye
 	//	*Control_Seek
 	//	*Control_Sighting
+	//	*Control_RollCall
+	//	*Control_Attendance
 	Body          isControl_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -164,6 +166,24 @@ func (x *Control) GetSighting() *Sighting {
 	return nil
 }
 
+func (x *Control) GetRollCall() *RollCall {
+	if x != nil {
+		if x, ok := x.Body.(*Control_RollCall); ok {
+			return x.RollCall
+		}
+	}
+	return nil
+}
+
+func (x *Control) GetAttendance() *Attendance {
+	if x != nil {
+		if x, ok := x.Body.(*Control_Attendance); ok {
+			return x.Attendance
+		}
+	}
+	return nil
+}
+
 type isControl_Body interface {
 	isControl_Body()
 }
@@ -184,6 +204,14 @@ type Control_Sighting struct {
 	Sighting *Sighting `protobuf:"bytes,4,opt,name=sighting,proto3,oneof"`
 }
 
+type Control_RollCall struct {
+	RollCall *RollCall `protobuf:"bytes,5,opt,name=roll_call,json=rollCall,proto3,oneof"`
+}
+
+type Control_Attendance struct {
+	Attendance *Attendance `protobuf:"bytes,6,opt,name=attendance,proto3,oneof"`
+}
+
 func (*Control_Roster) isControl_Body() {}
 
 func (*Control_Goodbye) isControl_Body() {}
@@ -191,6 +219,10 @@ func (*Control_Goodbye) isControl_Body() {}
 func (*Control_Seek) isControl_Body() {}
 
 func (*Control_Sighting) isControl_Body() {}
+
+func (*Control_RollCall) isControl_Body() {}
+
+func (*Control_Attendance) isControl_Body() {}
 
 // RosterNews opens every Connection, and follows each change of the roster.
 type RosterNews struct {
@@ -388,6 +420,88 @@ func (x *Sighting) GetAddrs() []string {
 	return nil
 }
 
+// RollCall asks the host of a session without servers who is online.
+type RollCall struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollCall) Reset() {
+	*x = RollCall{}
+	mi := &file_internal_pb_control_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollCall) ProtoMessage() {}
+
+func (x *RollCall) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_control_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollCall.ProtoReflect.Descriptor instead.
+func (*RollCall) Descriptor() ([]byte, []int) {
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{5}
+}
+
+// Attendance answers a RollCall.
+type Attendance struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Online        [][]byte               `protobuf:"bytes,1,rep,name=online,proto3" json:"online,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attendance) Reset() {
+	*x = Attendance{}
+	mi := &file_internal_pb_control_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attendance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attendance) ProtoMessage() {}
+
+func (x *Attendance) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_control_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attendance.ProtoReflect.Descriptor instead.
+func (*Attendance) Descriptor() ([]byte, []int) {
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Attendance) GetOnline() [][]byte {
+	if x != nil {
+		return x.Online
+	}
+	return nil
+}
+
 // JoinStep is one message on a join stream. The host sends terms, the joiner a
 // request, and the host a welcome. A refusal may replace either of the host's.
 type JoinStep struct {
@@ -405,7 +519,7 @@ type JoinStep struct {
 
 func (x *JoinStep) Reset() {
 	*x = JoinStep{}
-	mi := &file_internal_pb_control_proto_msgTypes[5]
+	mi := &file_internal_pb_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -417,7 +531,7 @@ func (x *JoinStep) String() string {
 func (*JoinStep) ProtoMessage() {}
 
 func (x *JoinStep) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_control_proto_msgTypes[5]
+	mi := &file_internal_pb_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -430,7 +544,7 @@ func (x *JoinStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinStep.ProtoReflect.Descriptor instead.
 func (*JoinStep) Descriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{5}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *JoinStep) GetStep() isJoinStep_Step {
@@ -514,7 +628,7 @@ type JoinTerms struct {
 
 func (x *JoinTerms) Reset() {
 	*x = JoinTerms{}
-	mi := &file_internal_pb_control_proto_msgTypes[6]
+	mi := &file_internal_pb_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -526,7 +640,7 @@ func (x *JoinTerms) String() string {
 func (*JoinTerms) ProtoMessage() {}
 
 func (x *JoinTerms) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_control_proto_msgTypes[6]
+	mi := &file_internal_pb_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -539,7 +653,7 @@ func (x *JoinTerms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinTerms.ProtoReflect.Descriptor instead.
 func (*JoinTerms) Descriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{6}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *JoinTerms) GetRanges() []string {
@@ -560,7 +674,7 @@ type JoinPetition struct {
 
 func (x *JoinPetition) Reset() {
 	*x = JoinPetition{}
-	mi := &file_internal_pb_control_proto_msgTypes[7]
+	mi := &file_internal_pb_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +686,7 @@ func (x *JoinPetition) String() string {
 func (*JoinPetition) ProtoMessage() {}
 
 func (x *JoinPetition) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_control_proto_msgTypes[7]
+	mi := &file_internal_pb_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +699,7 @@ func (x *JoinPetition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinPetition.ProtoReflect.Descriptor instead.
 func (*JoinPetition) Descriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{7}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *JoinPetition) GetInvite() []byte {
@@ -618,7 +732,7 @@ type JoinWelcome struct {
 
 func (x *JoinWelcome) Reset() {
 	*x = JoinWelcome{}
-	mi := &file_internal_pb_control_proto_msgTypes[8]
+	mi := &file_internal_pb_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +744,7 @@ func (x *JoinWelcome) String() string {
 func (*JoinWelcome) ProtoMessage() {}
 
 func (x *JoinWelcome) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_control_proto_msgTypes[8]
+	mi := &file_internal_pb_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +757,7 @@ func (x *JoinWelcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinWelcome.ProtoReflect.Descriptor instead.
 func (*JoinWelcome) Descriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{8}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *JoinWelcome) GetRoster() []byte {
@@ -663,7 +777,7 @@ type JoinRefusal struct {
 
 func (x *JoinRefusal) Reset() {
 	*x = JoinRefusal{}
-	mi := &file_internal_pb_control_proto_msgTypes[9]
+	mi := &file_internal_pb_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +789,7 @@ func (x *JoinRefusal) String() string {
 func (*JoinRefusal) ProtoMessage() {}
 
 func (x *JoinRefusal) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_control_proto_msgTypes[9]
+	mi := &file_internal_pb_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +802,7 @@ func (x *JoinRefusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRefusal.ProtoReflect.Descriptor instead.
 func (*JoinRefusal) Descriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{9}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *JoinRefusal) GetReason() JoinRefusal_Reason {
@@ -709,12 +823,16 @@ var File_internal_pb_control_proto protoreflect.FileDescriptor
 
 const file_internal_pb_control_proto_rawDesc = "" +
 	"\n" +
-	"\x19internal/pb/control.proto\x12\atunneld\"\xc4\x01\n" +
+	"\x19internal/pb/control.proto\x12\atunneld\"\xad\x02\n" +
 	"\aControl\x12-\n" +
 	"\x06roster\x18\x01 \x01(\v2\x13.tunneld.RosterNewsH\x00R\x06roster\x12,\n" +
 	"\agoodbye\x18\x02 \x01(\v2\x10.tunneld.GoodbyeH\x00R\agoodbye\x12#\n" +
 	"\x04seek\x18\x03 \x01(\v2\r.tunneld.SeekH\x00R\x04seek\x12/\n" +
-	"\bsighting\x18\x04 \x01(\v2\x11.tunneld.SightingH\x00R\bsightingB\x06\n" +
+	"\bsighting\x18\x04 \x01(\v2\x11.tunneld.SightingH\x00R\bsighting\x120\n" +
+	"\troll_call\x18\x05 \x01(\v2\x11.tunneld.RollCallH\x00R\brollCall\x125\n" +
+	"\n" +
+	"attendance\x18\x06 \x01(\v2\x13.tunneld.AttendanceH\x00R\n" +
+	"attendanceB\x06\n" +
 	"\x04body\"8\n" +
 	"\n" +
 	"RosterNews\x12\x12\n" +
@@ -726,7 +844,12 @@ const file_internal_pb_control_proto_rawDesc = "" +
 	"\x05addrs\x18\x02 \x03(\tR\x05addrs\"4\n" +
 	"\bSighting\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x14\n" +
-	"\x05addrs\x18\x02 \x03(\tR\x05addrs\"\xd5\x01\n" +
+	"\x05addrs\x18\x02 \x03(\tR\x05addrs\"\n" +
+	"\n" +
+	"\bRollCall\"$\n" +
+	"\n" +
+	"Attendance\x12\x16\n" +
+	"\x06online\x18\x01 \x03(\fR\x06online\"\xd5\x01\n" +
 	"\bJoinStep\x12*\n" +
 	"\x05terms\x18\x01 \x01(\v2\x12.tunneld.JoinTermsH\x00R\x05terms\x121\n" +
 	"\arequest\x18\x02 \x01(\v2\x15.tunneld.JoinPetitionH\x00R\arequest\x120\n" +
@@ -764,7 +887,7 @@ func file_internal_pb_control_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_pb_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_internal_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_internal_pb_control_proto_goTypes = []any{
 	(JoinRefusal_Reason)(0), // 0: tunneld.JoinRefusal.Reason
 	(*Control)(nil),         // 1: tunneld.Control
@@ -772,27 +895,31 @@ var file_internal_pb_control_proto_goTypes = []any{
 	(*Goodbye)(nil),         // 3: tunneld.Goodbye
 	(*Seek)(nil),            // 4: tunneld.Seek
 	(*Sighting)(nil),        // 5: tunneld.Sighting
-	(*JoinStep)(nil),        // 6: tunneld.JoinStep
-	(*JoinTerms)(nil),       // 7: tunneld.JoinTerms
-	(*JoinPetition)(nil),    // 8: tunneld.JoinPetition
-	(*JoinWelcome)(nil),     // 9: tunneld.JoinWelcome
-	(*JoinRefusal)(nil),     // 10: tunneld.JoinRefusal
+	(*RollCall)(nil),        // 6: tunneld.RollCall
+	(*Attendance)(nil),      // 7: tunneld.Attendance
+	(*JoinStep)(nil),        // 8: tunneld.JoinStep
+	(*JoinTerms)(nil),       // 9: tunneld.JoinTerms
+	(*JoinPetition)(nil),    // 10: tunneld.JoinPetition
+	(*JoinWelcome)(nil),     // 11: tunneld.JoinWelcome
+	(*JoinRefusal)(nil),     // 12: tunneld.JoinRefusal
 }
 var file_internal_pb_control_proto_depIdxs = []int32{
 	2,  // 0: tunneld.Control.roster:type_name -> tunneld.RosterNews
 	3,  // 1: tunneld.Control.goodbye:type_name -> tunneld.Goodbye
 	4,  // 2: tunneld.Control.seek:type_name -> tunneld.Seek
 	5,  // 3: tunneld.Control.sighting:type_name -> tunneld.Sighting
-	7,  // 4: tunneld.JoinStep.terms:type_name -> tunneld.JoinTerms
-	8,  // 5: tunneld.JoinStep.request:type_name -> tunneld.JoinPetition
-	9,  // 6: tunneld.JoinStep.welcome:type_name -> tunneld.JoinWelcome
-	10, // 7: tunneld.JoinStep.refusal:type_name -> tunneld.JoinRefusal
-	0,  // 8: tunneld.JoinRefusal.reason:type_name -> tunneld.JoinRefusal.Reason
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	6,  // 4: tunneld.Control.roll_call:type_name -> tunneld.RollCall
+	7,  // 5: tunneld.Control.attendance:type_name -> tunneld.Attendance
+	9,  // 6: tunneld.JoinStep.terms:type_name -> tunneld.JoinTerms
+	10, // 7: tunneld.JoinStep.request:type_name -> tunneld.JoinPetition
+	11, // 8: tunneld.JoinStep.welcome:type_name -> tunneld.JoinWelcome
+	12, // 9: tunneld.JoinStep.refusal:type_name -> tunneld.JoinRefusal
+	0,  // 10: tunneld.JoinRefusal.reason:type_name -> tunneld.JoinRefusal.Reason
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_internal_pb_control_proto_init() }
@@ -805,8 +932,10 @@ func file_internal_pb_control_proto_init() {
 		(*Control_Goodbye)(nil),
 		(*Control_Seek)(nil),
 		(*Control_Sighting)(nil),
+		(*Control_RollCall)(nil),
+		(*Control_Attendance)(nil),
 	}
-	file_internal_pb_control_proto_msgTypes[5].OneofWrappers = []any{
+	file_internal_pb_control_proto_msgTypes[7].OneofWrappers = []any{
 		(*JoinStep_Terms)(nil),
 		(*JoinStep_Request)(nil),
 		(*JoinStep_Welcome)(nil),
@@ -818,7 +947,7 @@ func file_internal_pb_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_pb_control_proto_rawDesc), len(file_internal_pb_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
