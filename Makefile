@@ -5,7 +5,7 @@ PROTOC_GEN_GO_VERSION := v1.36.12
 GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 PROTOC_GEN_GO := bin/protoc-gen-go-$(PROTOC_GEN_GO_VERSION)/protoc-gen-go
 
-# Static binaries, and one build cache for all targets.
+# Binaries are static, and are tested as they are built.
 export CGO_ENABLED ?= 0
 
 SUDO     := $(if $(filter 0,$(shell id -u)),,sudo)
