@@ -88,7 +88,7 @@ func TestWrongUsage(t *testing.T) {
 		"up --direct":                         "needs --host",
 		"up --host --direct --rendezvous x":   "cannot go with",
 		"up --host --range fd00::/64":         "IPv4 range",
-		"up --host --advertise 192.0.2.1:443": "without a port",
+		"up --host --advertise 192.0.2.1:ssh": "name or an address",
 		"up --host --advertise 192.0.2.300":   "name or an address",
 		"daemon --port 65536":                 "whole number",
 		"daemon --log-level loud":             "debug, info",

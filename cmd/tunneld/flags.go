@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"net/netip"
 	"regexp"
 	"strconv"
@@ -76,15 +77,20 @@ func parseDuration(text string) (time.Duration, error) {
 	return total, nil
 }
 
-// checkHosts vets the values of --advertise.
+// checkHosts vets and tidies the values of --advertise.
 func checkHosts(hosts []string) error {
 	for i, host := range hosts {
-		host = strings.Trim(host, " []")
+		host = strings.TrimSpace(host)
+		if hosts[i] = host; checkHostPort(host) == nil {
+			host, _, _ = net.SplitHostPort(host)
+		} else {
+			host = strings.Trim(host, "[]")
+			hosts[i] = host
+		}
 		addr, err := netip.ParseAddr(host)
 		if isAddr := err == nil && !addr.IsUnspecified(); !isAddr && !hostName.MatchString(host) {
-			return fmt.Errorf("--advertise takes a name or an address that others can reach, without a port, not %q", hosts[i])
+			return fmt.Errorf("--advertise takes a name or an address that others can reach, with or without a port, not %q", hosts[i])
 		}
-		hosts[i] = host
 	}
 	return nil
 }

@@ -25,7 +25,8 @@ With --host, create a session and print an invite to it. The session's
 rendezvous, where members find each other, runs inside the daemon on UDP 6108
 and 6109, so others must be able to reach this machine. If they cannot, run
 "tunneld rendezvous" on one that they can reach and give its locator with
---rendezvous. On a session's host, --host again prints a fresh invite.
+--rendezvous. On a session's host, --host again prints a fresh invite, and
+with --advertise it restarts the tunnel under the new address.
 
 With an invite, join its session. Spaces, quotes and line breaks in a pasted
 invite do no harm. "-" reads it from stdin, which keeps it out of the shell's

@@ -149,10 +149,21 @@ func TestHostingAgainGivesAFreshInvite(t *testing.T) {
 	assert.NotEqual(t, first.Text, second.Text)
 	assert.Empty(t, second.Notices)
 
-	third := must(a, api.Up, api.UpRequest{Name: "z", Host: &api.HostOptions{Advertise: []string{"example.com"}}})
+	third := must(a, api.Up, api.UpRequest{Name: "z", Host: &api.HostOptions{Range: netip.MustParsePrefix("10.9.0.0/24")}})
 	assert.Equal(t, first.Self, third.Self)
 	assert.Len(t, third.Notices, 2)
 	assert.Equal(t, api.DefaultFirstInvite.Uses, third.Uses)
+}
+
+func TestAHostCanAdvertiseAnotherAddress(t *testing.T) {
+	a := newBox(t, simnet.New(1), "a")
+	first := must(a, api.Up, hosting())
+	second := must(a, api.Up, api.UpRequest{Host: &api.HostOptions{Advertise: []string{"vpn.example.com"}}})
+	assert.Equal(t, first.Session, second.Session)
+	assert.Contains(t, second.Reach, "vpn.example.com")
+
+	refused(a, api.Up, api.UpRequest{Host: &api.HostOptions{Advertise: []string{"vpn.example.com:none"}}}, "--advertise")
+	assert.Contains(t, must(a, api.CreateInvite, api.DefaultFirstInvite).Reach, "vpn.example.com")
 }
 
 func TestJoining(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"reflect"
+	"slices"
 	"strings"
 
 	"tunneld/identity"
@@ -30,8 +30,8 @@ func (d *daemon) up(ctx context.Context, req api.UpRequest) (result api.UpResult
 	}
 	var notices []string
 	if member {
-		notices = d.unheeded(req, key.ID(), stored)
 		err = d.upAgain(req, key.ID(), stored)
+		notices = d.unheeded(req, key.ID(), stored)
 	} else {
 		err = d.upFirst(ctx, req)
 	}
@@ -95,6 +95,44 @@ func (d *daemon) upAgain(req api.UpRequest, self identity.ID, stored *roster.Ros
 	if err := d.checkSameSession(req, self, stored); err != nil {
 		return err
 	}
+	if req.Host != nil && len(req.Host.Advertise) > 0 {
+		return d.readvertise(req.Host.Advertise)
+	}
+	return d.ensureUp()
+}
+
+// readvertise restarts a host under new addresses, or else leaves it as it was.
+// It is how a session that began on a LAN is opened to the world.
+func (d *daemon) readvertise(hosts []string) error {
+	before, err := d.store.Prefs()
+	if err != nil {
+		return err
+	}
+	if before.Host == nil || slices.Equal(before.Host.Advertise, hosts) {
+		return d.ensureUp()
+	}
+	after, options := before, *before.Host
+	options.Advertise, after.Host = hosts, &options
+	if err := d.store.SetPrefs(after); err != nil {
+		return err
+	}
+	wasUp := d.current().node != nil
+	if wasUp {
+		err = d.stop()
+	}
+	if err == nil {
+		err = d.ensureUp()
+	}
+	if err != nil {
+		err = errors.Join(err, d.store.SetPrefs(before))
+		if wasUp {
+			err = errors.Join(err, d.ensureUp())
+		}
+	}
+	return err
+}
+
+func (d *daemon) ensureUp() error {
 	if d.current().node != nil {
 		return nil
 	}
@@ -132,11 +170,14 @@ func (d *daemon) unheeded(req api.UpRequest, self identity.ID, stored *roster.Ro
 	if me, ok := stored.Member(self); ok && req.Name != "" && !strings.EqualFold(req.Name, me.Name) {
 		notices = append(notices, fmt.Sprintf("This machine keeps the name %s: --name counts only when it first hosts or joins.", me.Name))
 	}
-	if req.Host == nil || reflect.ValueOf(*req.Host).IsZero() {
+	prefs, err := d.store.Prefs()
+	if err != nil || req.Host == nil || prefs.Host == nil {
 		return notices
 	}
-	if prefs, err := d.store.Prefs(); err == nil && !reflect.DeepEqual(prefs.Host, req.Host) {
-		notices = append(notices, "The session keeps its settings: --direct, --rendezvous, --advertise and --range count only when it is created.")
+	if asked, kept := req.Host, prefs.Host; asked.Direct && !kept.Direct ||
+		len(asked.Rendezvous) > 0 && !slices.Equal(asked.Rendezvous, kept.Rendezvous) ||
+		asked.Range.IsValid() && asked.Range != stored.Range4() {
+		notices = append(notices, "The session keeps its settings: --direct, --rendezvous and --range count only when it is created.")
 	}
 	return notices
 }
