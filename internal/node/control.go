@@ -72,7 +72,8 @@ func newControl(c *core, t *transport) *control {
 func (c *control) start(topics ...topic) {
 	c.topics = topics
 	c.manager = mux.NewConnectionManager(c.transport.mux, func(peer identity.ID, conn mux.Connection) { c.adopt(peer, conn) })
-	c.transport.paths.onLink(c.open)
+	// Every link starts with a stream, whose receiver adds the conversation.
+	c.transport.gate.opened.Store(new(c.open))
 }
 
 // follow calls back the members who tried us while our roster was behind.
@@ -86,7 +87,8 @@ func (c *control) follow(_, r *roster.Roster) {
 func (c *control) open(peer identity.ID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.dialling[peer] || !isMember(c.ledger.current(), peer) {
+	conv := c.conversations[peer]
+	if conv != nil && conv.conn.RemoteAddr() != "" || c.dialling[peer] || !isMember(c.ledger.current(), peer) {
 		return
 	}
 	c.dialling[peer] = true

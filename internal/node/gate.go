@@ -33,8 +33,9 @@ var errVisitor = errors.New("only members may open this stream")
 // that show the pass of an invite.
 type gate struct {
 	*core
-	open  atomic.Bool       // false until the node can answer
-	evict func(identity.ID) // called when a visit ends without admission
+	open   atomic.Bool                       // false until the node can answer
+	opened atomic.Pointer[func(identity.ID)] // told of each stream that a member opens
+	evict  func(identity.ID)                 // called when a visit ends without admission
 
 	mu       sync.Mutex
 	visitors map[identity.ID]identity.ID // to the key of the invite
@@ -63,10 +64,16 @@ func (g *gate) admit(peer identity.ID, pass []byte) bool {
 
 // authorize says whether an admitted peer may open a stream.
 func (g *gate) authorize(peer identity.ID, h mux.Header) error {
-	if h.Method == joinHeader.Method || isMember(g.ledger.current(), peer) {
+	if h.Method == joinHeader.Method {
 		return nil
 	}
-	return errVisitor
+	if !isMember(g.ledger.current(), peer) {
+		return errVisitor
+	}
+	if opened := g.opened.Load(); opened != nil {
+		(*opened)(peer)
+	}
+	return nil
 }
 
 // visit lets in the holder of any invite that the roster lists, even a spent

@@ -12,6 +12,17 @@ import (
 // askAgainAfter is the wait before asking for an update that did not apply.
 const askAgainAfter = 5 * time.Second
 
+// apply verifies and takes in an update from a server or a peer. The host alone
+// can reconcile one that has diverged from its own roster.
+func (c *core) apply(update roster.Update) error {
+	return c.ledger.change(func(r *roster.Roster) (*roster.Roster, error) {
+		if c.hosting() {
+			return r.Merge(c.key, update, time.Now())
+		}
+		return r.Apply(update)
+	})
+}
+
 // gossip keeps the rosters of linked peers level, so that a change reaches
 // everyone who can reach anyone who has it.
 func gossip(c *core) topic {
@@ -51,7 +62,7 @@ func (s *rosterSync) hear(news *pb.RosterNews) {
 	if len(news.GetUpdate()) == 0 {
 		return
 	}
-	if err := s.ledger.apply(news.GetUpdate()); err != nil {
+	if err := s.apply(news.GetUpdate()); err != nil {
 		s.Log.Warn("refused a roster update", "peer", s.conv.peer.Short(), "err", err)
 		pause(s.conv.tasks.ctx, askAgainAfter)
 		s.mu.Lock()

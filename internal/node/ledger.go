@@ -74,11 +74,6 @@ func (l *ledger) change(edit func(*roster.Roster) (*roster.Roster, error)) error
 	return nil
 }
 
-// apply verifies and takes in an update from a server or a peer.
-func (l *ledger) apply(update roster.Update) error {
-	return l.change(func(r *roster.Roster) (*roster.Roster, error) { return r.Apply(update) })
-}
-
 // commit stores a new membership. Until then changes live in memory alone, so
 // that a failed attempt to host or join leaves no trace.
 func (l *ledger) commit(key identity.Key) error {

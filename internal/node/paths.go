@@ -19,7 +19,7 @@ type paths struct {
 
 	mu      sync.Mutex
 	holds   map[identity.ID]*hold
-	linking []func(identity.ID)
+	linking func(identity.ID)
 }
 
 type hold struct {
@@ -31,7 +31,7 @@ type hold struct {
 func (p *paths) onLink(f func(peer identity.ID)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.linking = append(p.linking, f)
+	p.linking = f
 }
 
 // Hold implements mux.Network.
@@ -48,8 +48,8 @@ func (p *paths) Hold(peer identity.ID) (release func()) {
 	p.mu.Unlock()
 
 	unhold := p.Socket.Hold(peer)
-	for _, f := range linking {
-		f(peer)
+	if linking != nil {
+		linking(peer)
 	}
 	return func() {
 		unhold()
@@ -57,9 +57,9 @@ func (p *paths) Hold(peer identity.ID) (release func()) {
 		defer p.mu.Unlock()
 		if h.links--; h.links == 0 {
 			delete(p.holds, peer)
-			if h.abandoned {
-				p.forget(peer)
-			}
+		}
+		if h.abandoned {
+			p.forget(peer)
 		}
 	}
 }
@@ -82,7 +82,7 @@ func (p *paths) forget(peer identity.ID) {
 	p.tasks.after(stragglerLife, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.holds[peer] == nil {
+		if h := p.holds[peer]; h == nil || h.abandoned {
 			p.Forget(peer)
 		}
 	})

@@ -82,7 +82,7 @@ func (s *servers) dial(at roster.Server) *server {
 		Carrier: carrier,
 		Roster:  s.ledger.current,
 		Pass:    s.pass,
-		Apply:   s.ledger.apply,
+		Apply:   s.apply,
 		Private: s.socket.Private,
 		Log:     s.Log,
 	})}
