@@ -69,7 +69,7 @@ func punch(l *lab.Lab, from, to *lab.Node) {
 	var seen []string
 	for _, packet := range tap.Stop() {
 		flow := fmt.Sprintf("%-25s -> %s", name(packet.From), name(packet.To))
-		if !slices.Contains(seen, flow) {
+		if !packet.To.IsPrivate() && !slices.Contains(seen, flow) {
 			seen = append(seen, flow)
 			fmt.Printf("    %4d ms  %s\n", packet.Time.Sub(start).Milliseconds(), flow)
 		}
