@@ -16,8 +16,9 @@ const (
 	// maxIntroducedAddrs bounds the addresses in a Seek or a Sighting.
 	maxIntroducedAddrs = 8
 	// One member may ask for seekBurst introductions, then seekRate a second.
-	seekBurst, seekRate     = 64, 8
-	seekTries, seekInterval = 4, 2 * time.Second
+	seekBurst, seekRate = 64, 8
+	// The wait for a path after a Seek doubles between these.
+	firstSeekWait, lastSeekWait = 300 * time.Millisecond, 5 * time.Second
 
 	// hostHeartbeat keeps the link to the host from closing as idle.
 	hostHeartbeat = 20 * time.Second
@@ -76,7 +77,7 @@ func (in *introductions) seek(peer identity.ID) {
 		return
 	}
 	in.tasks.start(func(ctx context.Context) {
-		for range seekTries {
+		for wait := firstSeekWait; wait < lastSeekWait; wait *= 2 {
 			if in.socket.Path(peer).Kind == punch.Direct {
 				return
 			}
@@ -85,7 +86,7 @@ func (in *introductions) seek(peer identity.ID) {
 				return
 			}
 			conv.post(&pb.Control{Body: &pb.Control_Seek{Seek: &pb.Seek{Peer: peer[:], Addrs: formatAddrs(in.socket.Private())}}})
-			if !pause(ctx, seekInterval) {
+			if !pause(ctx, wait) {
 				return
 			}
 		}

@@ -123,7 +123,7 @@ func TestIdleLinksCloseButNotTheOneToADirectHost(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		assert.Equal(w, []identity.ID{host.self}, a.transport.mux.Linked())
 		c := w.machine("c", simnet.Home).mustJoin(host.invite(1, time.Hour))
-		assert.True(w, isMember(a.ledger.current(), c.self))
+		w.within(50*time.Millisecond, "a learns of c", func() bool { return isMember(a.ledger.current(), c.self) })
 	})
 }
 
