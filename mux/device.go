@@ -37,8 +37,8 @@ func newFilteredDevice(t *Tunnel, dev tun.Device, filter Filter) *filteredDevice
 		filter:   filter,
 		source:   newSource(dev, t.ctx.Done()),
 		events:   make(chan tun.Event),
-		inbound:  newWindow(),
-		outbound: newWindow(),
+		inbound:  newWindow(t.ctx.Done()),
+		outbound: newWindow(t.ctx.Done()),
 		close:    sync.OnceValue(dev.Close),
 	}
 	go d.forwardEvents()
@@ -103,7 +103,10 @@ func (d *filteredDevice) gone(err error) bool {
 		return true
 	}
 	if d.failing {
-		time.Sleep(readErrorPause)
+		select {
+		case <-time.After(readErrorPause):
+		case <-d.tunnel.ctx.Done():
+		}
 	} else {
 		d.tunnel.mux.cfg.Log.Warn("cannot read from the interface", "error", err)
 	}

@@ -29,24 +29,27 @@ type window struct {
 	left    atomic.Uint64
 	leaving atomic.Int32 // goroutines that are blocked handing packets on
 	room    chan struct{}
+	closed  <-chan struct{}
 	timer   *time.Timer
 }
 
-func newWindow() *window {
-	w := &window{room: make(chan struct{}, 1), timer: time.NewTimer(windowPatience)}
+func newWindow(closed <-chan struct{}) *window {
+	w := &window{room: make(chan struct{}, 1), closed: closed, timer: time.NewTimer(windowPatience)}
 	w.timer.Stop()
 	return w
 }
 
 func (w *window) full() bool { return w.entered.Load()-w.left.Load() >= windowPackets }
 
-// wait blocks until there is room for a batch.
+// wait blocks until there is room for a batch, or the Tunnel closes.
 func (w *window) wait() {
 	for w.full() {
 		w.timer.Reset(windowPatience)
 		select {
 		case <-w.room:
 			w.timer.Stop()
+		case <-w.closed:
+			return
 		case <-w.timer.C:
 			if w.leaving.Load() == 0 {
 				w.left.Store(w.entered.Load())
