@@ -28,7 +28,7 @@ const (
 func (a *app) startDaemon(ctx context.Context) error {
 	// A daemon without this right would only be in the way of the next try, with sudo.
 	if err := a.checkDevice(defaultInterface); errors.Is(err, tun.ErrPermission) {
-		return fmt.Errorf("no daemon is running, and one started now would have %w; run this command with sudo", tun.ErrPermission)
+		return fmt.Errorf("no daemon is running, and one started now would have %w", err)
 	}
 	log, err := openLog(a.stateDir)
 	if errors.Is(err, fs.ErrPermission) {

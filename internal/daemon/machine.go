@@ -14,8 +14,9 @@ import (
 	"tunneld/tun"
 )
 
-// mtu is the least that IPv6 allows, which leaves the most room for our headers.
-const mtu = 1280
+// mtu lets a sealed packet cross a 1500-byte path whole, by IPv6 or by a relay.
+// On a narrower path, punch splits it.
+const mtu = 1420
 
 // A Machine is what a daemon needs of the system that it runs on.
 type Machine struct {

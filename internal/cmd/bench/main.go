@@ -23,7 +23,8 @@ type section struct {
 
 var sections = []section{
 	{"throughput", "one TCP stream, beside stock wireguard-go at the same MTU", throughput},
-	{"startup", "from starting the daemon to traffic, between two homes 40 ms apart", startup},
+	{"matrix", "from starting the daemon to traffic, once for each pair of NATs, 40 ms apart", matrix},
+	{"silences", "the longest gap in pings 20 ms apart across a fault, between two homes 40 ms apart", silences},
 }
 
 type settings struct {
