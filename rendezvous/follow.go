@@ -220,6 +220,12 @@ func (f *follower) request() *pb.RendezvousRequest {
 		r.Pass = config.Pass
 	} else {
 		r.Private = encodeAddrs(f.private)
+		// A joiner dialled with its invite's copy of the server, which has no grant.
+		for _, server := range f.offered.Servers() {
+			if len(config.Pass) > 0 && server.ID == config.Server.ID {
+				r.Grant = server.Grant
+			}
+		}
 	}
 	if identity.SessionOf(config.Key.ID()) == config.Session {
 		return &pb.RendezvousRequest{Kind: &pb.RendezvousRequest_HostSession{HostSession: r}}

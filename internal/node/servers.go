@@ -67,8 +67,8 @@ func (s *servers) use(wanted []roster.Server) {
 	s.list = list
 }
 
-// sameServer leaves the grant out, which invites lack and a client takes from
-// the roster.
+// sameServer leaves the grant out, which invites lack and a joiner's client
+// takes from the roster.
 func sameServer(a, b roster.Server) bool {
 	return a.ID == b.ID && slices.Equal(a.Addrs, b.Addrs) && slices.Equal(a.TCP, b.TCP)
 }
