@@ -122,5 +122,5 @@ func (l *Lab) Cut(a, b *Host) {
 // Heal undoes every Cut.
 func (l *Lab) Heal() {
 	l.t.Helper()
-	l.Core.Nft("delete table inet cut")
+	l.Core.Nft("table inet cut; delete table inet cut")
 }
