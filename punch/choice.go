@@ -79,7 +79,7 @@ func (m *machine) onSyn(p *peer, pa *path, stamp instant) {
 		return
 	}
 	p.lastSyn = stamp
-	if pa == p.current || pa.direct() && len(pa.replies) == 0 {
+	if pa == p.current || pa.direct() && !pa.proven() { // we will propose it once it is
 		return
 	}
 	if p.syn.path != nil && !pa.beats(p.syn.path) && (p.syn.path.beats(pa) || m.self.id.Compare(p.id) < 0) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -300,4 +301,18 @@ func TestPromotionTakesThreeDifferentReplies(t *testing.T) {
 	assert.False(t, p.find(r).proven())
 	reply(r, m.question(p, r, 0))
 	assert.True(t, p.find(r).proven())
+}
+
+func TestPathsDoNotFlap(t *testing.T) {
+	for seed := range *seeds {
+		simulate(t, seed, func(w *world) {
+			w.SetJitter(10 * time.Millisecond)
+			var moves atomic.Int32
+			count := func(c *Config) { c.Reached = func(identity.ID, netip.AddrPort) { moves.Add(1) } }
+			a, b := w.node(w.Host("a", simnet.Home), count), w.node(w.Host("b", simnet.Home), count)
+			link(a, b)
+			a.silence(b.id, 100, time.Minute)
+			assert.EqualValues(w.t, 4, moves.Load(), "each to the relay and then direct; seed %d", seed)
+		})
+	}
 }
