@@ -12,23 +12,30 @@ import (
 )
 
 // Membership returns this machine's key and its roster, if it is in a session.
+// It is cheap unless the roster has changed since the last call.
 func (s *Store) Membership() (key identity.Key, r *roster.Roster, ok bool, err error) {
 	err = s.view(func(tx *bbolt.Tx) error {
-		key, r, err = loadMembership(tx)
+		key, r, err = s.loadMembership(tx)
 		return err
 	})
 	return key, r, err == nil && r != nil, err
 }
 
-func loadMembership(tx *bbolt.Tx) (key identity.Key, r *roster.Roster, err error) {
+func (s *Store) loadMembership(tx *bbolt.Tx) (key identity.Key, r *roster.Roster, err error) {
+	key, member, keyErr := loadKey(tx, seedKey)
+	session, head, headErr := loadHead(tx)
+	if err := errors.Join(keyErr, headErr); err != nil {
+		return key, nil, err
+	}
+	if r := s.verified.Load(); member && r != nil && r.Session() == session && r.Head().Equal(head) {
+		return key, r, nil
+	}
 	var whole roster.Update
 	err = updates.each(tx, func(_, update []byte) error {
 		whole = append(whole, update...)
 		return nil
 	})
-	key, member, keyErr := loadKey(tx, seedKey)
-	session, head, headErr := loadHead(tx)
-	if err := errors.Join(err, keyErr, headErr); err != nil || !member && whole == nil {
+	if err != nil || !member && whole == nil {
 		return key, nil, err
 	}
 	if r, err = roster.Open(session, whole); err != nil {
@@ -37,6 +44,7 @@ func loadMembership(tx *bbolt.Tx) (key identity.Key, r *roster.Roster, err error
 	if !member || !r.Head().Equal(head) {
 		return key, nil, errors.New("part of the membership is missing")
 	}
+	s.verified.Store(r)
 	return key, r, nil
 }
 

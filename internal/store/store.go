@@ -10,11 +10,14 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"tunneld/internal/roster"
 )
 
 const (
@@ -34,6 +37,8 @@ var (
 type Store struct {
 	db   *bbolt.DB
 	path string
+	// verified is the last roster that was read and found sound.
+	verified atomic.Pointer[roster.Roster]
 }
 
 // Open opens the state in dir, creating both if need be, and checks all of it.
@@ -158,7 +163,7 @@ func (s *Store) check() error {
 				return err
 			}
 		}
-		_, _, err = loadMembership(tx)
+		_, _, err = s.loadMembership(tx)
 		return err
 	})
 }

@@ -161,6 +161,22 @@ func TestSaveRosterAppendsAndCompactsButKeepsAllHistory(t *testing.T) {
 	assert.Equal(t, events, must(restored.History()))
 }
 
+func TestARosterIsVerifiedOnceForEachChange(t *testing.T) {
+	s, r := hosting(t)
+	read := func() *roster.Roster {
+		_, r, _, err := s.Membership()
+		require.NoError(t, err)
+		return r
+	}
+	assert.Same(t, read(), read())
+	r = change(r, 1)
+	require.NoError(t, s.SaveRoster(r))
+	requireRoster(t, s, r)
+	assert.Same(t, read(), read())
+	require.NoError(t, s.Forget())
+	assert.Nil(t, read())
+}
+
 func TestJoinKeyOutlivesARestartButNotForget(t *testing.T) {
 	s := open(t, t.TempDir())
 	key := must(s.JoinKey(identity.Session{1}))
