@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"tunneld/internal/node"
+	"tunneld/internal/store"
 )
 
 // Pauses between attempts to come back up. The first is short because a killed
@@ -70,10 +71,5 @@ func (d *daemon) started(n *node.Node) {
 
 // remember stores whether the next daemon should come up by itself.
 func (d *daemon) remember(up bool) error {
-	prefs, err := d.store.Prefs()
-	if err != nil || prefs.Up == up {
-		return err
-	}
-	prefs.Up = up
-	return d.store.SetPrefs(prefs)
+	return d.store.UpdatePrefs(func(p *store.Prefs) { p.Up = up })
 }

@@ -14,6 +14,7 @@ import (
 	"tunneld/internal/invite"
 	"tunneld/internal/node"
 	"tunneld/internal/roster"
+	"tunneld/internal/store"
 )
 
 func (d *daemon) up(ctx context.Context, req api.UpRequest) (result api.UpResult, err error) {
@@ -111,9 +112,9 @@ func (d *daemon) readvertise(hosts []string) error {
 	if before.Host == nil || slices.Equal(before.Host.Advertise, hosts) {
 		return d.ensureUp()
 	}
-	after, options := before, *before.Host
-	options.Advertise, after.Host = hosts, &options
-	if err := d.store.SetPrefs(after); err != nil {
+	options := *before.Host
+	options.Advertise = hosts
+	if err := d.rememberHosting(&options); err != nil {
 		return err
 	}
 	wasUp := d.current().node != nil
@@ -124,12 +125,16 @@ func (d *daemon) readvertise(hosts []string) error {
 		err = d.ensureUp()
 	}
 	if err != nil {
-		err = errors.Join(err, d.store.SetPrefs(before))
+		err = errors.Join(err, d.rememberHosting(before.Host))
 		if wasUp {
 			err = errors.Join(err, d.ensureUp())
 		}
 	}
 	return err
+}
+
+func (d *daemon) rememberHosting(options *api.HostOptions) error {
+	return d.store.UpdatePrefs(func(p *store.Prefs) { p.Host = options })
 }
 
 func (d *daemon) ensureUp() error {
