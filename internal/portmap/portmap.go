@@ -1,0 +1,165 @@
+// Package portmap asks the router to forward a UDP port, by PCP, NAT-PMP or
+// UPnP, and keeps the mapping alive. It speaks only to the gateway that
+// [Config.Route] names.
+package portmap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+
+	"tunneld/internal/underlay"
+)
+
+const (
+	// lifetime is what we ask for. It bounds how long a mapping outlives a
+	// crash, and how long we miss that a router has silently dropped it.
+	lifetime = 10 * time.Minute
+	// After a failure the wait grows fourfold, from firstRetry to lastRetry.
+	firstRetry = 15 * time.Second
+	lastRetry  = 30 * time.Minute
+	// minPause parts two attempts, whatever the router grants or announces.
+	minPause       = time.Second
+	releaseTimeout = 500 * time.Millisecond
+)
+
+// A Route is the machine's default route for IPv4.
+type Route struct {
+	Gateway netip.Addr
+	Local   netip.Addr // our address, as the gateway sees it
+}
+
+// Config describes a Mapper. Every field is needed.
+type Config struct {
+	Network underlay.Network
+	// Route returns the zero Route if there is no gateway.
+	Route func() Route
+	Port  uint16
+	// Nonce names a PCP mapping's owner. If it is the same after a crash, the
+	// router lets us take the mapping up again.
+	Nonce [12]byte
+	// Mapped tells of each new outside address, and with zero, of its loss.
+	Mapped func(netip.AddrPort)
+	Log    *slog.Logger
+}
+
+// The reasons for having no mapping that are not a router's refusal.
+var (
+	ErrNoGateway = errors.New("this machine has no IPv4 gateway")
+	ErrNotNeeded = errors.New("this machine has a public address")
+	ErrNoAnswer  = errors.New("the router does not answer")
+)
+
+// A PrivateError means that another NAT stands beyond the router, so that a
+// mapping on it would lead nowhere.
+type PrivateError struct{ Outside netip.Addr }
+
+func (e PrivateError) Error() string {
+	return fmt.Sprintf("the router's own outside address, %s, is not public", e.Outside)
+}
+
+// Status is the outcome of the last attempt. It is zero until one has ended.
+type Status struct {
+	Gateway  netip.Addr
+	Protocol string         // the one that the router answered, if any
+	Outside  netip.AddrPort // valid if the port is mapped
+	Err      error          // why it is not
+}
+
+// A Mapper keeps one port mapped. Its methods are safe for concurrent use.
+type Mapper struct {
+	config  Config
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	tried   chan struct{} // closed after the first attempt
+
+	mu     sync.Mutex
+	status Status
+}
+
+// Start begins to map the port, and returns at once.
+func Start(config Config) *Mapper {
+	ctx, cancel := context.WithCancel(context.Background())
+	m := &Mapper{config: config, cancel: cancel, tried: make(chan struct{})}
+	m.running.Go(func() { m.run(ctx) })
+	return m
+}
+
+// Status waits until the first attempt or ctx has ended.
+func (m *Mapper) Status(ctx context.Context) Status {
+	select {
+	case <-m.tried:
+	case <-ctx.Done():
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.status
+}
+
+// Close releases the mapping. It waits half a second at most for the router.
+func (m *Mapper) Close() {
+	m.cancel()
+	m.running.Wait()
+}
+
+func (m *Mapper) run(ctx context.Context) {
+	tried := sync.OnceFunc(func() { close(m.tried) })
+	defer tried()
+	changes := m.config.Network.Changes(ctx)
+	t := tenancy{config: m.config}
+	defer t.release(ctx)
+	retry := firstRetry
+	for {
+		granted, status := t.attempt(ctx, func() { m.publish(Status{}) })
+		if ctx.Err() != nil {
+			return
+		}
+		m.publish(status)
+		tried()
+		pause := min(granted.life, lifetime) / 2
+		if status.Err != nil {
+			pause, retry = retry, min(4*retry, lastRetry)
+		} else {
+			retry = firstRetry
+		}
+		forgot, stop := t.router.watch(granted.epoch)
+		due := time.After(pause)
+		sleep(ctx, minPause)
+		select {
+		case <-due:
+		case <-forgot:
+		case <-changes:
+			retry = firstRetry
+		case <-ctx.Done():
+		}
+		stop()
+		if ctx.Err() != nil {
+			return
+		}
+	}
+}
+
+func (m *Mapper) publish(status Status) {
+	m.mu.Lock()
+	last := m.status
+	m.status = status
+	m.mu.Unlock()
+	m.config.Log.Debug("port mapping", "protocol", status.Protocol, "outside", status.Outside, "error", status.Err)
+	if status.Outside != last.Outside {
+		m.config.Mapped(status.Outside)
+	}
+}
+
+// sleep reports false if ctx ends before d has passed.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
