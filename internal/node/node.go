@@ -49,6 +49,7 @@ type core struct {
 	session identity.Session
 	host    identity.ID
 	ledger  *ledger
+	exit    exitChoice
 	tasks   *tasks // stopped first when the node closes
 }
 

@@ -3,6 +3,7 @@ package store
 import (
 	"go.etcd.io/bbolt"
 
+	"tunneld/identity"
 	"tunneld/internal/api"
 )
 
@@ -11,6 +12,10 @@ import (
 type Prefs struct {
 	Up   bool             `json:"up"`
 	Host *api.HostOptions `json:"host,omitempty"` // how this machine hosts, if it does
+	// ExitNode is the member that carries all traffic to the internet; zero if none.
+	ExitNode identity.ID `json:"exit_node,omitzero"`
+	// Offered is what this machine offers to route. The roster follows it.
+	Offered api.RouteSet `json:"offered,omitzero"`
 }
 
 func loadPrefs(tx *bbolt.Tx) (Prefs, error) { return getJSON[Prefs](tx, meta, prefsKey) }

@@ -1,0 +1,116 @@
+package api
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+)
+
+// The calls for subnets and exit nodes. Each answers with the state that it leaves.
+var (
+	GetRoutes     = Route[None, Routing]{http.MethodGet, "/v1/routes", Anyone, 10 * time.Second}
+	OfferRoute    = Route[RouteRequest, Routing]{http.MethodPost, "/v1/routes/offer", Owner, 30 * time.Second}
+	WithdrawRoute = Route[RouteRequest, Routing]{http.MethodPost, "/v1/routes/withdraw", Owner, 30 * time.Second}
+	ApproveRoute  = Route[RouteRequest, Routing]{http.MethodPost, "/v1/routes/approve", Owner, 30 * time.Second}
+	RevokeRoute   = Route[RouteRequest, Routing]{http.MethodPost, "/v1/routes/revoke", Owner, 30 * time.Second}
+	SetExitNode   = Route[ExitNodeRequest, Routing]{http.MethodPost, "/v1/exit-node", Owner, 30 * time.Second}
+)
+
+// A Destination is where a route leads: a network, or the internet. As text it
+// is a CIDR or "exit". The zero value is neither.
+type Destination struct {
+	Network netip.Prefix
+	Exit    bool
+}
+
+// ParseDestination reads a CIDR, one address, or "exit". It refuses what
+// could not be routed, or was probably meant otherwise.
+func ParseDestination(text string) (Destination, error) {
+	text = strings.TrimSpace(text)
+	if strings.EqualFold(text, "exit") {
+		return Destination{Exit: true}, nil
+	}
+	p, err := netip.ParsePrefix(text)
+	if addr, notAddr := netip.ParseAddr(text); notAddr == nil && addr.Zone() == "" {
+		p, err = addr.Prefix(addr.BitLen())
+	}
+	switch addr := p.Addr(); {
+	case err != nil || addr.Is4In6():
+		err = fmt.Errorf("%.60q is neither a network such as 192.168.1.0/24 nor the word exit", text)
+	case p.Bits() == 0:
+		err = fmt.Errorf("%s is the whole internet; write `exit` instead", p)
+	case p.Bits() < widestRoute:
+		err = fmt.Errorf("%s is a share of the whole internet; name a network of /%d or smaller, or write `exit`", p, widestRoute)
+	case p != p.Masked():
+		err = fmt.Errorf("%s has host bits set; write %s for the network, or %s for the one machine",
+			p, p.Masked(), netip.PrefixFrom(addr, addr.BitLen()))
+	case !addr.IsGlobalUnicast():
+		err = fmt.Errorf("%s cannot be routed: loopback, link-local and multicast addresses never leave their network", p)
+	default:
+		return Destination{Network: p}, nil
+	}
+	return Destination{}, err
+}
+
+// widestRoute is the length of fc00::/7, the widest private network.
+const widestRoute = 7
+
+func (d Destination) String() string {
+	if d.Exit {
+		return "exit"
+	}
+	return d.Network.String()
+}
+
+// MarshalText implements encoding.TextMarshaler.
+func (d Destination) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *Destination) UnmarshalText(text []byte) (err error) {
+	*d, err = ParseDestination(string(text))
+	return err
+}
+
+// A RouteSet is all that one member offers.
+type RouteSet struct {
+	Prefixes []netip.Prefix `json:"prefixes,omitempty"`
+	Exit     bool           `json:"exit,omitempty"`
+}
+
+// RouteRequest names routes of one member.
+type RouteRequest struct {
+	Member string        `json:"member,omitempty"` // to approve or revoke: a name, a virtual address or an ID
+	Routes []Destination `json:"routes"`
+}
+
+// ExitNodeRequest chooses an exit node.
+type ExitNodeRequest struct {
+	Member string `json:"member"` // a name, a virtual address or an ID; empty for none
+}
+
+// Routing is the session's routes as this machine sees them.
+type Routing struct {
+	Routes   []RouteStatus `json:"routes"`
+	ExitNode *ExitNode     `json:"exit_node"` // null unless one is chosen
+	Notices  []string      `json:"notices,omitempty"`
+}
+
+// RouteStatus is one destination through one member.
+type RouteStatus struct {
+	Route    Destination `json:"route"`
+	Via      Member      `json:"via"`
+	Offered  bool        `json:"offered"`
+	Approved bool        `json:"approved"`
+	InUse    bool        `json:"in_use"`           // this machine sends by it, or serves it
+	Reason   string      `json:"reason,omitempty"` // why it is not in use
+}
+
+// ExitNode is the member that this machine has chosen as its exit. Only its ID
+// is known once it has left the session.
+type ExitNode struct {
+	Member
+	// Problem says why traffic to the internet is blocked; empty if it flows.
+	Problem string `json:"problem,omitempty"`
+}
