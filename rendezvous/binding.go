@@ -34,10 +34,11 @@ func (r route) send(datagram []byte) {
 // A node is what the server knows of a key that sent an authentic Hello. It
 // outlives its bindings for as long as their Hellos could be replayed.
 type node struct {
-	id    identity.ID
-	key   [32]byte
-	boots []*boot // earliest first
-	heard time.Time
+	id      identity.ID
+	key     [32]byte
+	boots   []*boot // earliest first
+	heard   time.Time
+	relayed *rate.Limiter // bytes that it sends; nil for no limit
 }
 
 // A boot is one run of a node.
@@ -68,12 +69,13 @@ type binding struct {
 
 // bindings is the table of who is where.
 type bindings struct {
-	ctx      context.Context
-	sources  sources
-	nodes    map[identity.ID]*node
-	byRoute  map[route]*binding
-	byNumber map[uint64]*binding
-	pending  int
+	ctx       context.Context
+	relayPace pace // zero for no limit
+	sources   sources
+	nodes     map[identity.ID]*node
+	byRoute   map[route]*binding
+	byNumber  map[uint64]*binding
+	pending   int
 }
 
 func (n *node) boot(id uint64) *boot {
@@ -128,6 +130,9 @@ func (t *bindings) bind(hello wire.Hello, key [32]byte, from route, now time.Tim
 		}
 		if n == nil {
 			n = &node{id: hello.Node, key: key}
+			if t.relayPace != (pace{}) {
+				n.relayed = t.relayPace.limiter()
+			}
 			t.nodes[n.id] = n
 		}
 		if run == nil {

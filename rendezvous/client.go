@@ -20,7 +20,7 @@ import (
 
 // ErrNotRegistered is a Client's state while it has neither a registration nor
 // a refusal.
-var ErrNotRegistered = errors.New("no answer from the rendezvous; check that it is running and that UDP reaches it")
+var ErrNotRegistered = errors.New("no answer from the rendezvous; check that it is running and that its ports are open")
 
 // A Carrier moves datagrams to and from one server, and keeps up the Hellos
 // that bind this node there. Addresses, deadlines and write errors are
@@ -54,7 +54,8 @@ type ClientConfig struct {
 
 // A Location is where a server believes that a member is.
 type Location struct {
-	// Observed is a loopback address for a node on the server's own machine.
+	// Observed is a loopback address for a node on the server's own machine,
+	// and zero for one that reaches it by TCP.
 	Observed netip.AddrPort
 	Private  []netip.AddrPort
 }

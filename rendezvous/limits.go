@@ -2,12 +2,14 @@ package rendezvous
 
 import (
 	"hash/maphash"
+	"math"
 	"net/netip"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"tunneld/internal/roster"
+	"tunneld/internal/underlay"
 )
 
 // Sizes, in bytes.
@@ -62,6 +64,14 @@ var (
 	requestPace         = pace{50, 250}            // of one binding
 	visitorPace         = pace{512 << 10, 1 << 20} // relayed bytes, in both directions together
 )
+
+// relayPace allows a burst of a quarter of a second, and always of a whole batch.
+func relayPace(bytesPerSecond int64) pace {
+	if bytesPerSecond <= 0 {
+		return pace{}
+	}
+	return pace{rate.Limit(bytesPerSecond), int(min(max(bytesPerSecond/4, underlay.MaxBatch), math.MaxInt32))}
+}
 
 // A source holds what is limited per network address.
 type source struct {

@@ -52,12 +52,13 @@ func (s *Server) relayRoute(from route, to wire.Tag, size int) (sender wire.Tag,
 	return wire.TagOf(b.node.id), receiver.binding.route, true
 }
 
-// mayRelay lets members reach each other, and a visitor only talk with the
-// host, at a limited rate.
+// mayRelay lets members reach each other within any relay limit, and a visitor
+// only talk with the host, at a limited rate.
 func (st *seat) mayRelay(to *seat, size int) bool {
 	switch {
 	case st.member() && to.member():
-		return true
+		limit := st.binding.node.relayed
+		return limit == nil || limit.AllowN(time.Now(), size)
 	case st.host:
 		return to.visit.bytes.AllowN(time.Now(), size)
 	case to.host:

@@ -133,7 +133,7 @@ func (s *Server) locate(b *binding, request *pb.LocateRequest) (*pb.NodeLocation
 	if !peer.member() || peer.binding.node.id != id {
 		return nil, ErrPeerOffline
 	}
-	return &pb.NodeLocation{Observed: encodeAddr(peer.binding.route.addr), Private: encodeAddrs(peer.private)}, nil
+	return &pb.NodeLocation{Observed: peer.binding.route.observed(), Private: encodeAddrs(peer.private)}, nil
 }
 
 func (s *Server) presence(b *binding) (*pb.PresenceList, error) {

@@ -26,6 +26,7 @@ import (
 	"tunneld/identity"
 	"tunneld/internal/roster"
 	"tunneld/internal/underlay"
+	"tunneld/internal/websock"
 	"tunneld/internal/wire"
 )
 
@@ -44,6 +45,12 @@ type ServerConfig struct {
 	// Port is the one that locators name. OtherPort lets nodes learn how their
 	// NAT behaves. For either, 0 picks a free one.
 	Port, OtherPort uint16
+	// ListenTCP is the address for nodes that have no UDP, such as ":443". If it
+	// is empty, the TCP port has Port's number.
+	ListenTCP string
+	// RelayLimit is how many bytes a second each member may send through the
+	// relay. 0 is no limit.
+	RelayLimit int64
 	// Open lets anyone host a session, without the token.
 	Open bool
 	Log  *slog.Logger // nil discards
@@ -55,6 +62,7 @@ type Server struct {
 	token       Token
 	log         *slog.Logger
 	main, other underlay.Conn
+	streams     *websock.Server
 	cookies     cookies
 	packets     *switchboard
 	transport   *quic.Transport
@@ -85,11 +93,12 @@ func Serve(config ServerConfig) (*Server, error) {
 		uploads:    make(chan struct{}, maxUploads),
 		stop:       stop,
 		bindings: bindings{
-			ctx:      ctx,
-			sources:  sources{seed: maphash.MakeSeed()},
-			nodes:    make(map[identity.ID]*node),
-			byRoute:  make(map[route]*binding),
-			byNumber: make(map[uint64]*binding),
+			ctx:       ctx,
+			relayPace: relayPace(config.RelayLimit),
+			sources:   sources{seed: maphash.MakeSeed()},
+			nodes:     make(map[identity.ID]*node),
+			byRoute:   make(map[route]*binding),
+			byNumber:  make(map[uint64]*binding),
 		},
 		sessions: make(map[identity.Session]*session),
 	}
@@ -113,6 +122,7 @@ func Serve(config ServerConfig) (*Server, error) {
 	}
 	s.reading.Go(func() { s.read(s.main, s.other) })
 	s.reading.Go(func() { s.read(s.other, s.main) })
+	s.streams.Start(func(stream *websock.Conn) { s.serveStream(ctx, stream) })
 	s.serving.Go(func() { s.accept(ctx, listener) })
 	s.serving.Go(func() { s.sweep(ctx) })
 	return s, nil
@@ -134,7 +144,11 @@ func (s *Server) openPorts(config ServerConfig) (err error) {
 		s.main.Close()
 		return fmt.Errorf(failure, config.OtherPort, err)
 	}
-	return nil
+	if err = s.openStreams(config); err != nil {
+		s.main.Close()
+		s.other.Close()
+	}
+	return err
 }
 
 // Port returns the UDP port that locators name.
@@ -149,6 +163,7 @@ func (s *Server) Locator(hosts ...string) Locator {
 			host = net.JoinHostPort(strings.Trim(host, "[]"), strconv.Itoa(int(s.Port())))
 		}
 		server.Addrs = append(server.Addrs, host)
+		server.TCP = append(server.TCP, s.streamAddress(host))
 	}
 	return Locator{Server: server, Token: s.token}
 }
@@ -157,6 +172,7 @@ func (s *Server) Locator(hosts ...string) Locator {
 func (s *Server) Close() error {
 	s.stop()
 	s.serving.Wait()
+	s.streams.Close()
 	s.packets.Close()
 	err := errors.Join(s.transport.Close(), s.main.Close(), s.other.Close())
 	s.reading.Wait()

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package websock
+
+import "net"
+
+func limitUnsent(net.Conn) {}

@@ -1,0 +1,65 @@
+package rendezvous
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"strconv"
+	"sync"
+
+	"tunneld/internal/websock"
+)
+
+func (s *Server) openStreams(config ServerConfig) (err error) {
+	address := cmp.Or(config.ListenTCP, fmt.Sprintf(":%d", config.Port))
+	if s.streams, err = websock.Listen(config.Network, address); err != nil {
+		return fmt.Errorf("the rendezvous cannot listen on TCP %s (--listen-tcp names another address): %w", address, err)
+	}
+	return nil
+}
+
+// TCPPort returns the port at which nodes that have no UDP reach the server.
+func (s *Server) TCPPort() uint16 { return s.streams.Port() }
+
+// streamAddress returns the TCP address that goes with a UDP one. Where the two
+// ports have one number, whatever forwards the one is taken to forward the other.
+func (s *Server) streamAddress(udp string) string {
+	host, _, err := net.SplitHostPort(udp)
+	if err != nil || s.TCPPort() == s.Port() {
+		return udp
+	}
+	return net.JoinHostPort(host, strconv.Itoa(int(s.TCPPort())))
+}
+
+// serveStream reads a stream as it would a UDP port, for as long as a binding uses it.
+func (s *Server) serveStream(ctx context.Context, stream *websock.Conn) {
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watching.Go(func() {
+		defer stream.Close()
+		for sleep(ctx, registerGrace, nil) {
+			if !s.isBound(route{stream, stream.Remote()}) {
+				return
+			}
+		}
+	})
+	s.read(stream, stream)
+}
+
+func (s *Server) isBound(way route) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.bindings.byRoute[way] != nil
+}
+
+// observed encodes the address at which peers might reach the node. A stream has
+// none: its address is not a UDP port's, and may be a proxy's.
+func (r route) observed() []byte {
+	if _, stream := r.via.(*websock.Conn); stream {
+		return nil
+	}
+	return encodeAddr(r.addr)
+}
