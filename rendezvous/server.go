@@ -49,7 +49,7 @@ type ServerConfig struct {
 	// is empty, the TCP port has Port's number.
 	ListenTCP string
 	// RelayLimit is how many bytes a second each member may send through the
-	// relay. 0 is no limit.
+	// relay. 0 or less is no limit.
 	RelayLimit int64
 	// Open lets anyone host a session, without the token.
 	Open bool

@@ -24,12 +24,16 @@ privilege beyond its state folder.
 It listens on two UDP ports, 6108 and 6109 by default. Once listening, it prints
 its locator and writes it to the file "locator" in the state folder. Give that
 to "tunneld up --host --rendezvous". The locator holds the token that permits
-hosting here, so keep it private; invites leave the token out.`
+hosting here, so keep it private; invites leave the token out.
+
+Members whose UDP is blocked come by TCP, to the first port's number. Strict
+networks and most proxies let them out only to --listen-tcp :443.`
 
 type rendezvousReport struct {
 	Locator string   `json:"locator"`
 	Hosts   []string `json:"hosts"`
 	Ports   []uint16 `json:"udp_ports"`
+	TCPPort uint16   `json:"tcp_port"`
 	LANOnly bool     `json:"lan_only"`
 }
 
@@ -52,7 +56,7 @@ func (a *app) rendezvousCommand() *cobra.Command {
 		config.Network, config.OtherPort, config.Log = underlay.System(underlay.Options{}), config.Port+1, logger()
 		err := a.serveRendezvous(cmd.Context(), config, hosts)
 		if errors.Is(err, fs.ErrPermission) {
-			return fmt.Errorf("%w; run this command with sudo, or with a --state-dir and --port open to this user", err)
+			return fmt.Errorf("%w; run this command with sudo, or with a --state-dir, --port and --listen-tcp open to this user", err)
 		}
 		return err
 	}
@@ -60,6 +64,7 @@ func (a *app) rendezvousCommand() *cobra.Command {
 	flags.BoolVar(&config.Open, "open", false, "let anyone host a session here, without the locator's token")
 	flags.StringSliceVar(&hosts, "advertise", nil, "`host` name or address to put in the locator; may be repeated (default this machine's addresses)")
 	flags.Var(parsed(&config.Port, "6108", between[uint16](1, math.MaxUint16-1)), "port", "UDP `port`; the next one is used too")
+	relayFlags(cmd, &config.ListenTCP, &config.RelayLimit)
 	return cmd
 }
 
@@ -83,6 +88,7 @@ func (a *app) serveRendezvous(ctx context.Context, config rendezvous.ServerConfi
 		return err
 	}
 	defer server.Close()
+	result.TCPPort = server.TCPPort()
 	result.Locator = server.Locator(result.Hosts...).String()
 	if err := folder.write("locator", result.Locator); err != nil {
 		return err
@@ -114,8 +120,8 @@ func ownHosts(addrs []netip.Prefix) (hosts []string, lanOnly bool) {
 func (a *app) printRendezvous(p *printer, result rendezvousReport) {
 	p.line("%s", result.Locator)
 	a.stderr.paragraph(
-		fmt.Sprintf("Listening on UDP %d and %d as %s. Open both ports in any firewall.",
-			result.Ports[0], result.Ports[1], strings.Join(result.Hosts, ", ")),
+		fmt.Sprintf("Listening on UDP %d and %d and TCP %d as %s. Open these ports in any firewall.",
+			result.Ports[0], result.Ports[1], result.TCPPort, strings.Join(result.Hosts, ", ")),
 		"Host a session through it with `tunneld up --host --rendezvous LOCATOR`.")
 	if result.LANOnly {
 		a.stderr.paragraph("This machine has no public address, so the locator works only on its own network. " +

@@ -26,7 +26,10 @@ rendezvous, where members find each other, runs inside the daemon on UDP 6108
 and 6109, so others must be able to reach this machine. If they cannot, run
 "tunneld rendezvous" on one that they can reach and give its locator with
 --rendezvous. On a session's host, --host again prints a fresh invite, and
-with --advertise it restarts the tunnel under the new address.
+with a new --advertise, --listen-tcp or --relay-limit it restarts the tunnel.
+
+Members whose UDP is blocked reach the rendezvous on TCP 6108, through the
+daemon's HTTPS_PROXY if it has one. Strict networks need --listen-tcp :443.
 
 With an invite, join its session. Spaces, quotes and line breaks in a pasted
 invite do no harm. "-" reads it from stdin, which keeps it out of the shell's
@@ -70,6 +73,7 @@ func (a *app) upCommand() *cobra.Command {
 	flags.StringArrayVar(&options.Rendezvous, "rendezvous", nil, "host through the outside server that has this `locator`; may be repeated")
 	flags.StringSliceVar(&options.Advertise, "advertise", nil, "`host` name or address by which others reach this machine; may be repeated")
 	flags.Var(parsed(&options.Range, "", parseRange), "range", "`CIDR` for members' IPv4 addresses (default a random /16 in 10.128.0.0/9)")
+	relayFlags(cmd, &options.ListenTCP, &options.RelayLimit)
 	inviteFlags(cmd, &req.FirstInvite, api.DefaultFirstInvite)
 	return cmd
 }
@@ -84,7 +88,7 @@ func parseRange(text string) (netip.Prefix, error) {
 
 // checkUp refuses flags and arguments that contradict each other.
 func checkUp(cmd *cobra.Command, args []string, host bool, options api.HostOptions) error {
-	for _, name := range []string{"direct", "rendezvous", "advertise", "range", "uses", "ttl"} {
+	for _, name := range []string{"direct", "rendezvous", "advertise", "listen-tcp", "relay-limit", "range", "uses", "ttl"} {
 		if !host && cmd.Flags().Changed(name) {
 			return fmt.Errorf("--%s needs --host", name)
 		}

@@ -87,9 +87,10 @@ type UpRequest struct {
 // rendezvous runs inside the daemon.
 type HostOptions struct {
 	Direct     bool         `json:"direct,omitempty"`
-	Rendezvous []string     `json:"rendezvous,omitempty"` // locators
-	Advertise  []string     `json:"advertise,omitempty"`  // names or addresses by which others reach this machine
-	ListenTCP  string       `json:"listen_tcp,omitempty"`
+	Rendezvous []string     `json:"rendezvous,omitempty"`  // locators
+	Advertise  []string     `json:"advertise,omitempty"`   // names or addresses by which others reach this machine
+	ListenTCP  string       `json:"listen_tcp,omitempty"`  // of the built-in rendezvous, as host:port
+	RelayLimit int64        `json:"relay_limit,omitempty"` // bytes a second for each member; negative lifts an earlier limit
 	Range      netip.Prefix `json:"range,omitzero"`
 }
 

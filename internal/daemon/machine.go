@@ -3,7 +3,9 @@ package daemon
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
+	"net/url"
 	"os"
 	"syscall"
 
@@ -21,7 +23,8 @@ const mtu = 1420
 // A Machine is what a daemon needs of the system that it runs on.
 type Machine struct {
 	Network       underlay.Network
-	CheckDevice   func(name string) error // would OpenDevice work?
+	Proxy         func(*http.Request) (*url.URL, error) // nil for none
+	CheckDevice   func(name string) error               // would OpenDevice work?
 	OpenDevice    func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error)
 	LocalNetworks func() ([]netip.Prefix, error)
 }
@@ -35,6 +38,7 @@ type Offloads struct {
 func System(offloads Offloads) Machine {
 	return Machine{
 		Network:       underlay.System(underlay.Options{NoGSO: offloads.NoGSO, NoGRO: offloads.NoGRO}),
+		Proxy:         http.ProxyFromEnvironment,
 		CheckDevice:   tun.Check,
 		LocalNetworks: tun.LocalNetworks,
 		OpenDevice: func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
@@ -50,6 +54,7 @@ func System(offloads Offloads) Machine {
 func (d *daemon) nodeConfig() node.Config {
 	return node.Config{
 		Network:       d.Machine.Network,
+		Proxy:         d.Machine.Proxy,
 		Store:         d.store,
 		Port:          d.Port,
 		MTU:           mtu,

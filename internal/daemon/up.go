@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -96,24 +97,31 @@ func (d *daemon) upAgain(req api.UpRequest, self identity.ID, stored *roster.Ros
 	if err := d.checkSameSession(req, self, stored); err != nil {
 		return err
 	}
-	if req.Host != nil && len(req.Host.Advertise) > 0 {
-		return d.readvertise(req.Host.Advertise)
+	if req.Host != nil {
+		return d.rehost(*req.Host)
 	}
 	return d.ensureUp()
 }
 
-// readvertise restarts a host under new addresses, or else leaves it as it was.
+// rehost restarts a host under new addresses or a new relay limit, or else leaves it as it was.
 // It is how a session that began on a LAN is opened to the world.
-func (d *daemon) readvertise(hosts []string) error {
+func (d *daemon) rehost(asked api.HostOptions) error {
 	before, err := d.store.Prefs()
 	if err != nil {
 		return err
 	}
-	if before.Host == nil || slices.Equal(before.Host.Advertise, hosts) {
+	if before.Host == nil {
 		return d.ensureUp()
 	}
 	options := *before.Host
-	options.Advertise = hosts
+	if len(asked.Advertise) > 0 {
+		options.Advertise = asked.Advertise
+	}
+	options.ListenTCP = cmp.Or(asked.ListenTCP, options.ListenTCP)
+	options.RelayLimit = cmp.Or(asked.RelayLimit, options.RelayLimit)
+	if reflect.DeepEqual(options, *before.Host) {
+		return d.ensureUp()
+	}
 	if err := d.rememberHosting(&options); err != nil {
 		return err
 	}

@@ -52,11 +52,13 @@ func newAdvertiser(c *core, opts api.HostOptions) (*advertiser, error) {
 	}
 	var err error
 	a.server, err = rendezvous.Serve(rendezvous.ServerConfig{
-		Key:       identity.KeyFromSeed(c.key.Derive(embeddedPurpose)),
-		Network:   c.Network,
-		Port:      rendezvous.DefaultPort,
-		OtherPort: rendezvous.DefaultOtherPort,
-		Log:       c.Log,
+		Key:        identity.KeyFromSeed(c.key.Derive(embeddedPurpose)),
+		Network:    c.Network,
+		Port:       rendezvous.DefaultPort,
+		OtherPort:  rendezvous.DefaultOtherPort,
+		ListenTCP:  opts.ListenTCP,
+		RelayLimit: opts.RelayLimit,
+		Log:        c.Log,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the built-in rendezvous cannot start (--rendezvous and --direct host without it): %w", err)
@@ -157,7 +159,7 @@ func (a *advertiser) reach(r *roster.Roster) (text string, lanOnly bool) {
 	}
 	ports := fmt.Sprintf("UDP port %d", a.port)
 	if a.server != nil {
-		ports = fmt.Sprintf("UDP ports %d, %d and %d", a.port, rendezvous.DefaultPort, rendezvous.DefaultOtherPort)
+		ports = fmt.Sprintf("UDP ports %d, %d and %d and TCP port %d", a.port, rendezvous.DefaultPort, rendezvous.DefaultOtherPort, a.server.TCPPort())
 	}
 	outside := a.server == nil && !a.direct
 	public := slices.DeleteFunc(slices.Clone(addrs), isLocalAddress)

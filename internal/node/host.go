@@ -25,9 +25,6 @@ func Host(ctx context.Context, cfg Config, name string, opts api.HostOptions) (_
 	defer n.closeIf(&err)
 
 	founding := roster.Founding{Name: name}
-	if err := checkHostOptions(opts); err != nil {
-		return nil, err
-	}
 	if founding.Servers, err = parseLocators(opts.Rendezvous, n.session); err != nil {
 		return nil, err
 	}
@@ -63,8 +60,9 @@ func checkHostOptions(opts api.HostOptions) error {
 	switch {
 	case opts.Direct && len(opts.Rendezvous) > 0:
 		return errors.New("--direct means no rendezvous, so it cannot go with --rendezvous; leave one of them out")
-	case opts.ListenTCP != "":
-		return errors.New("this version's rendezvous listens only on UDP; leave --listen-tcp out")
+	case (opts.Direct || len(opts.Rendezvous) > 0) && (opts.ListenTCP != "" || opts.RelayLimit > 0):
+		return errors.New("--listen-tcp and --relay-limit are for the built-in rendezvous, which a session with --direct or --rendezvous does not run; " +
+			"leave them out, or give them to `tunneld rendezvous`")
 	}
 	return nil
 }
@@ -106,6 +104,9 @@ func (c *core) localNetworks() ([]netip.Prefix, error) {
 
 // listenAsHost is listen, with the embedded rendezvous if opts ask for one.
 func (n *Node) listenAsHost(opts api.HostOptions) (err error) {
+	if err := checkHostOptions(opts); err != nil {
+		return err
+	}
 	if n.advertiser, err = newAdvertiser(n.core, opts); err != nil {
 		return err
 	}

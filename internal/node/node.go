@@ -14,7 +14,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
+	"net/url"
 	"slices"
 	"sync"
 
@@ -29,6 +31,8 @@ import (
 // Config is what a node needs of its machine.
 type Config struct {
 	Network underlay.Network
+	// Proxy, which may be nil, names the proxy on the way to a server's TCP port.
+	Proxy func(*http.Request) (*url.URL, error)
 	// Store stays the caller's, and must outlive the node.
 	Store *store.Store
 	// Port is the one UDP port for peers and servers.

@@ -8,6 +8,7 @@ import (
 	"tunneld/identity"
 	"tunneld/internal/api"
 	"tunneld/internal/roster"
+	"tunneld/internal/websock"
 	"tunneld/mux"
 	"tunneld/punch"
 )
@@ -43,19 +44,20 @@ func newTransport(c *core, pass []byte, locate func(context.Context, identity.ID
 		return nil, err
 	}
 	t.socket, err = punch.Listen(punch.Config{
-		Key:       c.key,
-		Session:   c.session,
-		Network:   c.Network,
-		Port:      c.Port,
-		Pass:      pass,
-		Admit:     t.gate.admit,
-		Hints:     t.book.hints,
-		Tunneled:  c.tunneled,
-		Locate:    locate,
-		Deliver:   t.mux.Deliver,
-		Restarted: t.mux.Reset,
-		Reached:   t.book.reached,
-		Log:       c.Log,
+		Key:        c.key,
+		Session:    c.session,
+		Network:    c.Network,
+		Port:       c.Port,
+		Pass:       pass,
+		Admit:      t.gate.admit,
+		Hints:      t.book.hints,
+		Tunneled:   c.tunneled,
+		Locate:     locate,
+		Deliver:    t.mux.Deliver,
+		Restarted:  t.mux.Reset,
+		Reached:    t.book.reached,
+		DialStream: websock.Dialer{Network: c.Network, Proxy: c.Proxy}.Dial,
+		Log:        c.Log,
 	})
 	if err != nil {
 		t.mux.Close()
