@@ -27,6 +27,7 @@ and 6109, so others must be able to reach this machine. If they cannot, run
 "tunneld rendezvous" on one that they can reach and give its locator with
 --rendezvous. On a session's host, --host again prints a fresh invite, and
 with a new --advertise, --listen-tcp or --relay-limit it restarts the tunnel.
+A new --rendezvous is added to the servers that the session has.
 
 Members whose UDP is blocked reach the rendezvous on TCP 6108, through the
 daemon's HTTPS_PROXY if it has one. Strict networks need --listen-tcp :443.

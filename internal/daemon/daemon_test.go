@@ -19,8 +19,10 @@ import (
 	wgtun "golang.zx2c4.com/wireguard/tun"
 	"golang.zx2c4.com/wireguard/tun/tuntest"
 
+	"tunneld/identity"
 	"tunneld/internal/api"
 	"tunneld/internal/simnet"
+	"tunneld/rendezvous"
 )
 
 const port = 6107
@@ -164,6 +166,21 @@ func TestAHostCanAdvertiseAnotherAddress(t *testing.T) {
 
 	refused(a, api.Up, api.UpRequest{Host: &api.HostOptions{Advertise: []string{"vpn.example.com:none"}}}, "--advertise")
 	assert.Contains(t, must(a, api.CreateInvite, api.DefaultFirstInvite).Reach, "vpn.example.com")
+}
+
+func TestAHostCanAddARendezvous(t *testing.T) {
+	net := simnet.New(1)
+	a, outside := newBox(t, net, "a"), net.Host("server", simnet.Public)
+	server, err := rendezvous.Serve(rendezvous.ServerConfig{
+		Key: identity.NewKey(), Network: outside, Port: rendezvous.DefaultPort, OtherPort: rendezvous.DefaultOtherPort,
+	})
+	require.NoError(t, err)
+	defer server.Close()
+	first := must(a, api.Up, hosting())
+	locator := server.Locator(outside.Addr().String()).String()
+	second := must(a, api.Up, api.UpRequest{Host: &api.HostOptions{Rendezvous: []string{locator}}})
+	assert.Equal(t, first.Session, second.Session)
+	assert.Contains(t, second.Reach, outside.Addr().String())
 }
 
 func TestJoining(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"reflect"
-	"slices"
 	"strings"
 
 	"tunneld/identity"
@@ -32,7 +31,7 @@ func (d *daemon) up(ctx context.Context, req api.UpRequest) (result api.UpResult
 	}
 	var notices []string
 	if member {
-		err = d.upAgain(req, key.ID(), stored)
+		err = d.upAgain(ctx, req, key.ID(), stored)
 		notices = d.unheeded(req, key.ID(), stored)
 	} else {
 		err = d.upFirst(ctx, req)
@@ -93,14 +92,17 @@ func (d *daemon) hostOrJoin(ctx context.Context, req api.UpRequest) (*node.Node,
 }
 
 // upAgain brings a member up, unless it is up already.
-func (d *daemon) upAgain(req api.UpRequest, self identity.ID, stored *roster.Roster) error {
+func (d *daemon) upAgain(ctx context.Context, req api.UpRequest, self identity.ID, stored *roster.Roster) error {
 	if err := d.checkSameSession(req, self, stored); err != nil {
 		return err
 	}
-	if req.Host != nil {
-		return d.rehost(*req.Host)
+	if req.Host == nil {
+		return d.ensureUp()
 	}
-	return d.ensureUp()
+	if err := d.rehost(*req.Host); err != nil || len(req.Host.Rendezvous) == 0 {
+		return err
+	}
+	return d.current().node.AddServers(ctx, req.Host.Rendezvous)
 }
 
 // rehost restarts a host under new addresses or a new relay limit, or else leaves it as it was.
@@ -187,10 +189,8 @@ func (d *daemon) unheeded(req api.UpRequest, self identity.ID, stored *roster.Ro
 	if err != nil || req.Host == nil || prefs.Host == nil {
 		return notices
 	}
-	if asked, kept := req.Host, prefs.Host; asked.Direct && !kept.Direct ||
-		len(asked.Rendezvous) > 0 && !slices.Equal(asked.Rendezvous, kept.Rendezvous) ||
-		asked.Range.IsValid() && asked.Range != stored.Range4() {
-		notices = append(notices, "The session keeps its settings: --direct, --rendezvous and --range count only when it is created.")
+	if asked, kept := req.Host, prefs.Host; asked.Direct && !kept.Direct || asked.Range.IsValid() && asked.Range != stored.Range4() {
+		notices = append(notices, "The session keeps its settings: --direct and --range count only when it is created.")
 	}
 	return notices
 }

@@ -61,7 +61,7 @@ func newAdvertiser(c *core, opts api.HostOptions) (*advertiser, error) {
 		Log:        c.Log,
 	})
 	if err != nil {
-		return nil, fmt.Errorf("the built-in rendezvous cannot start (--rendezvous and --direct host without it): %w", err)
+		return nil, fmt.Errorf("%w; --rendezvous and --direct host without the built-in one", err)
 	}
 	return a, nil
 }
@@ -161,7 +161,7 @@ func (a *advertiser) reach(r *roster.Roster) (text string, lanOnly bool) {
 	if a.server != nil {
 		ports = fmt.Sprintf("UDP ports %d, %d and %d and TCP port %d", a.port, rendezvous.DefaultPort, rendezvous.DefaultOtherPort, a.server.TCPPort())
 	}
-	outside := a.server == nil && !a.direct
+	outside := len(r.Servers()) > 1 || len(r.Servers()) == 1 && a.server == nil
 	public := slices.DeleteFunc(slices.Clone(addrs), isLocalAddress)
 	switch {
 	case len(public) > 0 && outside:

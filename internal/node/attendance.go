@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"sync"
+	"time"
 
 	"tunneld/identity"
 	"tunneld/internal/api"
@@ -62,6 +63,12 @@ func (a *attendance) report(ctx context.Context, status *api.Status) {
 		return
 	}
 	conv := a.control.with(a.host)
+	if conv == nil && time.Since(a.control.started) < startGrace {
+		if conv, _ = a.control.connect(ctx, a.host); conv == nil {
+			status.Notices = append(status.Notices, "Still connecting to the host.")
+			return
+		}
+	}
 	if conv == nil {
 		status.Notices = append(status.Notices,
 			"The host is not connected, and the session has no rendezvous. Idle peers may be online though they are not shown so.")

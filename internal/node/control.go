@@ -50,6 +50,7 @@ func (c *conversation) post(m *pb.Control) {
 type control struct {
 	*core
 	transport *transport
+	started   time.Time
 	topics    []topic
 	manager   mux.ConnectionManager
 	talking   *tasks // outlive core.tasks, to say goodbye
@@ -70,7 +71,7 @@ func newControl(c *core, t *transport) *control {
 }
 
 func (c *control) start(topics ...topic) {
-	c.topics = topics
+	c.started, c.topics = time.Now(), topics
 	c.manager = mux.NewConnectionManager(c.transport.mux, func(peer identity.ID, conn mux.Connection) { c.adopt(peer, conn) })
 	// Every link starts with a stream, whose receiver adds the conversation.
 	c.transport.gate.opened.Store(new(c.open))

@@ -73,11 +73,43 @@ func parseLocators(texts []string, session identity.Session) (servers []roster.S
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(servers, func(s roster.Server) bool { return s.ID == locator.Server.ID }) {
+		if indexOfServer(servers, locator.Server.ID) < 0 {
 			servers = append(servers, locator.For(session))
 		}
 	}
 	return servers, nil
+}
+
+// AddServers makes the host's session use outside servers beside those that it
+// has. A server that it knows already gets its new addresses. On an error
+// nothing has changed.
+func (n *Node) AddServers(ctx context.Context, locators []string) error {
+	added, err := parseLocators(locators, n.session)
+	if err != nil {
+		return err
+	}
+	for _, server := range added {
+		if indexOfServer(n.ledger.current().Servers(), server.ID) < 0 {
+			if err := n.servers.try(ctx, server); err != nil {
+				return err
+			}
+		}
+	}
+	return n.ledger.change(func(r *roster.Roster) (*roster.Roster, error) {
+		servers := slices.Clone(r.Servers())
+		for _, server := range added {
+			if i := indexOfServer(servers, server.ID); i >= 0 {
+				servers[i] = server
+			} else {
+				servers = append(servers, server)
+			}
+		}
+		return r.SetServers(n.key, servers, time.Now())
+	})
+}
+
+func indexOfServer(servers []roster.Server, id identity.ID) int {
+	return slices.IndexFunc(servers, func(s roster.Server) bool { return s.ID == id })
 }
 
 func (c *core) chooseRange(given netip.Prefix) (netip.Prefix, error) {

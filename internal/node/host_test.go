@@ -46,6 +46,34 @@ func TestInviteSaysWhereItWorks(t *testing.T) {
 	})
 }
 
+func TestALANSessionIsOpenedByAddingAServer(t *testing.T) {
+	for _, opts := range []api.HostOptions{{}, {Direct: true}} {
+		simulate(t, func(w *world) {
+			host := w.machine("host", simnet.Home).mustHost(opts)
+			dead, gone := w.serve(w.net.Host("dead", simnet.Public), identity.NewKey())
+			dead.Close()
+			before := host.ledger.current()
+			assert.ErrorContains(w, host.AddServers(w.Context(), []string{gone}), "check that it is running")
+			assert.Same(w, before, host.ledger.current())
+
+			_, locator := w.serve(w.net.Host("server", simnet.Public), identity.NewKey())
+			for range 2 {
+				require.NoError(w, host.AddServers(w.Context(), []string{locator}))
+				assert.Len(w, host.ledger.current().Servers(), len(before.Servers())+1)
+			}
+			issued, err := host.Invite(w.Context(), api.InviteRequest{Uses: 1, TTL: time.Hour})
+			require.NoError(w, err)
+			assert.Contains(w, issued.Reach, "anywhere that can reach the rendezvous")
+			a := w.machine("a", simnet.Home).mustJoin(host.invite(1, time.Hour))
+			a.reaches(host, 2*time.Second)
+			assert.Empty(w, host.Status(w.Context()).Notices)
+			host.down()
+			host.resume()
+			w.machine("b", simnet.Home).mustJoin(host.invite(1, time.Hour)).reaches(host, 2*time.Second)
+		})
+	}
+}
+
 func TestHostIsFoundByItsAdvertisedName(t *testing.T) {
 	simulate(t, func(w *world) {
 		host := w.machine("host", simnet.Cone)

@@ -101,7 +101,7 @@ func (j joiner) whyUnreached(serverErr error) error {
 	case refused:
 		return serverErr
 	case serverErr != nil && len(j.invite.HostAddrs) > 0:
-		return fmt.Errorf("%w; the host does not answer either, and may be offline", serverErr)
+		return fmt.Errorf("the host does not answer and may be offline, and this machine %w", serverErr)
 	case serverErr != nil:
 		return serverErr
 	}

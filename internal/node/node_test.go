@@ -151,7 +151,7 @@ func TestPeersAreNamedInEveryWay(t *testing.T) {
 			assert.Equal(w, b.self, pong.Peer.ID)
 		}
 		b.down()
-		for name, want := range map[string]string{"a": "is this machine", "nas": "the others are b, host", "b": "b did not answer"} {
+		for name, want := range map[string]string{"a": "is this machine", "nas": "the others are b, host", "b": "no reply from b"} {
 			_, err := a.Ping(w.Context(), name)
 			assert.ErrorContains(w, err, want)
 		}

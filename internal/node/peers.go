@@ -34,7 +34,7 @@ func (n *Node) Ping(ctx context.Context, peer string) (api.Pong, error) {
 		if reason == "" {
 			reason = "it may be offline; see `tunneld status`"
 		}
-		return api.Pong{}, fmt.Errorf("%s did not answer: %s", m.Name, strings.TrimSuffix(reason, "."))
+		return api.Pong{}, api.Errorf(api.CodeTimeout, "no reply from %s: %s", m.Name, strings.TrimSuffix(reason, "."))
 	}
 	return api.Pong{
 		Peer:     describeMember(n.ledger.current(), m),

@@ -33,6 +33,7 @@ type server struct {
 	roster.Server
 	carrier *punch.Server
 	*rendezvous.Client
+	dialled time.Time
 }
 
 func (s *servers) all() []*server {
@@ -85,7 +86,16 @@ func (s *servers) dial(at roster.Server) *server {
 		Apply:   s.apply,
 		Private: s.socket.Private,
 		Log:     s.Log,
-	})}
+	}), time.Now()}
+}
+
+// try registers with a server that is not in use, and leaves it again.
+func (s *servers) try(ctx context.Context, at roster.Server) error {
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	server := s.dial(at)
+	defer server.Close()
+	return server.explain(server.Ready(ctx))
 }
 
 // start uses the servers that the roster names, now and from now on, and tells
@@ -156,7 +166,10 @@ func (s *server) explain(err error) error {
 	if _, refused := errors.AsType[rendezvous.Refusal](err); refused || err == nil {
 		return err
 	}
-	return fmt.Errorf("cannot reach the rendezvous at %s: %w", strings.Join(s.Addrs, ", "), s.cause(err))
+	if cause := s.cause(err); !errors.Is(cause, rendezvous.ErrNotRegistered) {
+		err = fmt.Errorf("%w; check that it is running and that no firewall blocks it", cause)
+	}
+	return fmt.Errorf("cannot reach the rendezvous at %s: %w", strings.Join(s.Addrs, ", "), err)
 }
 
 func (s *server) cause(err error) error {
@@ -182,7 +195,7 @@ func (s *servers) report(ctx context.Context, status *api.Status) {
 	seen := make([]map[identity.ID]rendezvous.Presence, len(all))
 	var asking sync.WaitGroup
 	for i, server := range all {
-		asking.Go(func() { seen[i], _ = server.Presence(ctx) }) // a silent server has seen nobody
+		asking.Go(func() { seen[i] = server.presence(ctx) })
 	}
 	asking.Wait()
 
@@ -199,7 +212,14 @@ func (s *servers) report(ctx context.Context, status *api.Status) {
 	for _, server := range all {
 		status.Servers = append(status.Servers, server.describe())
 	}
-	if len(all) > 0 && !slices.ContainsFunc(status.Servers, func(s api.Server) bool { return s.Connected }) {
+	switch {
+	case len(all) == 0, slices.ContainsFunc(seen, func(m map[identity.ID]rendezvous.Presence) bool { return m != nil }):
+	case slices.ContainsFunc(all, (*server).connecting):
+		status.Notices = append(status.Notices, "Still connecting to the rendezvous.")
+	case slices.ContainsFunc(status.Servers, func(s api.Server) bool { return s.Connected }):
+		status.Notices = append(status.Notices,
+			"No rendezvous answered just now. Idle peers may be online though they are not shown so.")
+	default:
 		status.Notices = append(status.Notices,
 			"No rendezvous is connected. Open paths go on, but other peers are tried only where they were last reached.")
 	}
@@ -207,6 +227,20 @@ func (s *servers) report(ctx context.Context, status *api.Status) {
 		status.Notices = append(status.Notices,
 			"Another running machine has this machine's key. On the copy, delete tunneld's state directory and join with a new invite.")
 	}
+}
+
+// presence returns nil if the server does not answer. It waits for one that has
+// only just been dialled.
+func (s *server) presence(ctx context.Context) map[identity.ID]rendezvous.Presence {
+	if s.connecting() && s.Ready(ctx) != nil {
+		return nil
+	}
+	seen, _ := s.Presence(ctx)
+	return seen
+}
+
+func (s *server) connecting() bool {
+	return time.Since(s.dialled) < startGrace && errors.Is(s.Err(), rendezvous.ErrNotRegistered)
 }
 
 func (s *server) describe() api.Server {

@@ -12,8 +12,12 @@ import (
 	"tunneld/punch"
 )
 
-// statusTimeout bounds what reporters ask of the network, all together.
-const statusTimeout = time.Second
+const (
+	// statusTimeout bounds what reporters ask of the network, all together.
+	statusTimeout = time.Second
+	// startGrace is how long a first connection may take before it counts as missing.
+	startGrace = 3 * time.Second
+)
 
 // A reporter adds what one part knows to a status, whose peers are already
 // listed. It returns when ctx ends, and sends nothing to idle peers.
