@@ -1,21 +1,27 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 PROTOC_GEN_GO_VERSION := v1.36.12
+NFPM_VERSION          := v2.45.2
 
 # Tools are kept by version, so that raising one above installs it.
 GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 PROTOC_GEN_GO := bin/protoc-gen-go-$(PROTOC_GEN_GO_VERSION)/protoc-gen-go
+NFPM          := bin/nfpm-$(NFPM_VERSION)/nfpm
 
 # Binaries are static, and are tested as they are built.
 export CGO_ENABLED ?= 0
 
 SUDO     := $(if $(filter 0,$(shell id -u)),,sudo)
 FUZZTIME ?= 10s
+PREFIX   ?= /usr/local
+ARCHES   ?= amd64 arm64
+VERSION  ?= $(shell packaging/version)
 
 # An invite is pasted text, so neither make nor the shell may expand it.
 override INVITE := $(value INVITE)
 export INVITE
 
 .PHONY: build up test lint demo bench generate fuzz clean
+.PHONY: reference manual package test-package install uninstall
 
 build:
 	go build -trimpath -o bin/tunneld ./cmd/tunneld
@@ -36,6 +42,7 @@ test:
 
 lint: $(GOLANGCI_LINT)
 	go vet ./...
+	go vet -tags manual ./cmd/tunneld
 	$(GOLANGCI_LINT) run
 
 demo:
@@ -46,18 +53,45 @@ bench:
 	@scripts/need lab bench
 	@go run ./internal/cmd/bench $(ARGS)
 
-generate: $(PROTOC_GEN_GO)
+generate: reference $(PROTOC_GEN_GO)
 	@scripts/need generate
 	protoc --plugin=$(PROTOC_GEN_GO) --go_out=. --go_opt=module=tunneld internal/pb/*.proto
 
 fuzz:
 	@scripts/fuzz $(FUZZTIME)
 
+reference:
+	go run -tags manual ./cmd/tunneld reference docs/commands.md
+
+manual:
+	rm -rf bin/manual
+	go run -tags manual ./cmd/tunneld pages bin/manual
+
+package: manual $(NFPM)
+	packaging/build $(NFPM) bin/manual dist '$(VERSION)' $(ARCHES)
+
+# Two versions, so that one can be upgraded to the other.
+test-package: manual $(NFPM)
+	@scripts/need package
+	packaging/build $(NFPM) bin/manual bin/trial 1.0.0 $$(go env GOARCH)
+	packaging/build $(NFPM) bin/manual bin/trial 1.0.0+git1 $$(go env GOARCH)
+	$(SUDO) packaging/trial bin/trial/tunneld_1.0.0_*.deb bin/trial/tunneld_1.0.0+git1_*.deb
+
+# Only the copying takes root, whose PATH seldom has Go.
+install: build manual
+	$(if $(DESTDIR),,$(SUDO)) packaging/install bin/tunneld bin/manual '$(PREFIX)' '$(DESTDIR)'
+
+uninstall:
+	$(if $(DESTDIR),,$(SUDO)) packaging/uninstall '$(PREFIX)' '$(DESTDIR)'
+
 clean:
-	rm -rf bin
+	rm -rf bin dist
 
 $(GOLANGCI_LINT):
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
 $(PROTOC_GEN_GO):
 	GOBIN="$(CURDIR)/$(@D)" go install google.golang.org/protobuf/cmd/protoc-gen-go@$(PROTOC_GEN_GO_VERSION)
+
+$(NFPM):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)

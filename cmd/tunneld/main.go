@@ -1,3 +1,5 @@
+//go:build !manual
+
 // Tunneld joins machines into a private network. It is the daemon, its command
 // line and the rendezvous server.
 package main
