@@ -26,7 +26,7 @@ its membership and addresses, and stays down, across restarts too, until
 }
 
 func printDown(p *printer, status api.Status) {
-	if status.State == api.StateNew {
+	if status.State == api.StateNew || status.State == api.StateRemoved {
 		p.line("This machine is in no session, so nothing was up.")
 		return
 	}

@@ -23,8 +23,10 @@ used up, so send it as you would a password. It cannot be shown again.
 The invite alone goes to stdout, and its terms to stderr.`,
 		Example: `  sudo tunneld invite
   sudo tunneld invite --uses 20 --ttl 7d
+  sudo tunneld invite --name db1 --tag db
+  sudo tunneld invite --uses 1000 --ephemeral --tag ci
   sudo tunneld invite | ssh root@nas tunneld up -`,
-		Args: takes(),
+		Args: noCommand,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			inv, err := api.CreateInvite.Call(cmd.Context(), a.client(), req)
 			if err != nil {
@@ -37,6 +39,10 @@ The invite alone goes to stdout, and its terms to stderr.`,
 		},
 	}
 	inviteFlags(cmd, &req, api.InviteRequest{Uses: 1, TTL: day})
+	cmd.Flags().StringVar(&req.Name, "name", "", "`name` of the machine that joins (default its own choice)")
+	cmd.Flags().StringSliceVar(&req.Tags, "tag", nil, "`tag` for the machines that join; may be repeated")
+	cmd.Flags().BoolVar(&req.Ephemeral, "ephemeral", false, "remove the machines that join once they have been offline for 10 minutes")
+	cmd.AddCommand(a.inviteListCommand(), a.inviteRevokeCommand())
 	return cmd
 }
 

@@ -50,12 +50,18 @@ The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 
 	root.AddCommand(
+		a.backupCommand(),
 		a.connectCommand(),
 		a.daemonCommand(),
 		a.downCommand(),
 		a.inviteCommand(),
+		a.leaveCommand(),
+		a.logCommand(),
+		a.membersCommand(),
 		a.pingCommand(),
 		a.rendezvousCommand(),
+		a.restoreCommand(),
+		a.serversCommand(),
 		a.statusCommand(),
 		a.upCommand(),
 		a.versionCommand(),

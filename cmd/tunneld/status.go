@@ -41,6 +41,8 @@ func printStatus(p *printer, status api.Status) {
 	case api.StateNew:
 		p.line("This machine is in no session.")
 		p.line("Host one with `sudo tunneld up --host`, or join one with `sudo tunneld up INVITE`.")
+	case api.StateRemoved:
+		p.line("%s  removed", status.Self.Name)
 	case api.StateUp:
 		p.line("%s  %s  up, %s", status.Self.Name, status.Self.IPv4, attendance(status.Peers))
 		printPeers(p, status.Peers)

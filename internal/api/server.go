@@ -80,7 +80,11 @@ func (r Route[Req, Resp]) Handle(l *Listener, handler func(context.Context, Req)
 			return
 		}
 		var req Req
-		if err := decode(http.MaxBytesReader(w, call.Body, MaxRequest), &req); err != nil {
+		limit := int64(MaxRequest)
+		if large, ok := any(req).(interface{ maxSize() int64 }); ok {
+			limit = large.maxSize()
+		}
+		if err := decode(http.MaxBytesReader(w, call.Body, limit), &req); err != nil {
 			refuse(w, err)
 			return
 		}
@@ -99,8 +103,8 @@ func (r Route[Req, Resp]) Handle(l *Listener, handler func(context.Context, Req)
 // decode reads body to its end, after which net/http notices a caller that leaves.
 func decode(body io.Reader, req any) error {
 	data, err := io.ReadAll(body)
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return Errorf(CodeInvalid, "the request is larger than the limit of %d bytes", MaxRequest)
+	if over, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return Errorf(CodeInvalid, "the request is larger than the limit of %d bytes", over.Limit)
 	}
 	if err == nil && len(data) > 0 {
 		err = json.Unmarshal(data, req)

@@ -15,9 +15,10 @@ type State string
 
 // The states.
 const (
-	StateNew  State = "new"  // in no session
-	StateDown State = "down" // a member, with the interface off
-	StateUp   State = "up"
+	StateNew     State = "new"  // in no session
+	StateDown    State = "down" // a member, with the interface off
+	StateUp      State = "up"
+	StateRemoved State = "removed" // by the host; a new invite ends it
 )
 
 // Path is the way that traffic to a peer takes.
@@ -62,7 +63,8 @@ type Peer struct {
 	RTTms    float64   `json:"rtt_ms"`
 	RxBytes  uint64    `json:"rx_bytes"`
 	TxBytes  uint64    `json:"tx_bytes"`
-	Reason   string    `json:"reason"` // why the path is not direct, and what would fix it
+	Reason   string    `json:"reason"`           // why the path is not direct, and what would fix it
+	Cloned   bool      `json:"cloned,omitempty"` // two running machines have its key
 }
 
 // Server is a rendezvous, as this node sees it.
@@ -104,6 +106,10 @@ type UpResult struct {
 type InviteRequest struct {
 	Uses int           `json:"uses"`
 	TTL  time.Duration `json:"ttl_ns"`
+	// What those who join with the invite become.
+	Name      string   `json:"name,omitempty"`
+	Tags      []string `json:"tags,omitempty"`
+	Ephemeral bool     `json:"ephemeral,omitempty"`
 }
 
 // DefaultFirstInvite lets a new host bring in a handful of machines with the

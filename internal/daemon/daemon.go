@@ -49,6 +49,7 @@ func (d *daemon) handle(l *api.Listener) {
 	api.Ping.Handle(l, withNode(d, ping))
 	api.CreateInvite.Handle(l, change(d, withNode(d, createInvite)))
 	api.Connect.Handle(l, change(d, withNode(d, connect)))
+	d.handleMembership(l)
 }
 
 // Run runs a daemon until ctx ends. A machine that was up when its last daemon

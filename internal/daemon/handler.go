@@ -54,13 +54,9 @@ func withNode[Req, Resp any](d *daemon, h func(context.Context, *node.Node, Req)
 		if now.trouble != nil {
 			return resp, fmt.Errorf("the tunnel is down: %w", now.trouble)
 		}
-		switch _, _, member, err := d.store.Membership(); {
-		case err != nil:
+		if _, _, err := d.membership(); err != nil {
 			return resp, err
-		case member:
-			return resp, errDown
-		default:
-			return resp, errNoSession
 		}
+		return resp, errDown
 	}
 }

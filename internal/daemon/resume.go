@@ -18,10 +18,8 @@ const (
 
 // resume starts the node of the stored membership.
 func (d *daemon) resume() (*node.Node, error) {
-	if _, _, member, err := d.store.Membership(); err != nil {
+	if _, _, err := d.membership(); err != nil {
 		return nil, err
-	} else if !member {
-		return nil, errNoSession
 	}
 	if err := d.preflight(); err != nil {
 		return nil, err
@@ -36,7 +34,7 @@ func (d *daemon) restore() bool {
 	case err == nil:
 		d.started(n)
 		return true
-	case errors.Is(err, errNoSession): // the last daemon died before it had joined
+	case errors.Is(err, errRemoved), errors.Is(err, errNoSession): // or the last daemon died before it had joined
 		d.enter(phase{})
 		return true
 	}
@@ -66,6 +64,7 @@ func (d *daemon) keepRestoring(ctx context.Context) {
 
 func (d *daemon) started(n *node.Node) {
 	d.enter(phase{node: n})
+	go d.supervise(n)
 	d.Log.Info("up", "interface", d.Interface)
 }
 

@@ -32,6 +32,9 @@ func (d *daemon) storedStatus() (api.Status, error) {
 	if err != nil || !member {
 		return api.Status{State: api.StateNew}, err
 	}
+	if d.removed(key.ID(), stored) {
+		return removedStatus(key.ID(), stored), nil
+	}
 	status := node.Describe(stored, key.ID())
 	status.State = api.StateDown
 	return status, nil

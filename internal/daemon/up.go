@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"reflect"
 	"strings"
 
@@ -21,13 +20,19 @@ func (d *daemon) up(ctx context.Context, req api.UpRequest) (result api.UpResult
 	if req.Host != nil && req.Invite != "" {
 		return result, api.Errorf(api.CodeInvalid, "a machine either hosts a session or joins one, not both")
 	}
-	firstInvite := cmp.Or(req.FirstInvite, api.DefaultFirstInvite)
+	firstInvite := req.FirstInvite
+	if firstInvite.Uses == 0 && firstInvite.TTL == 0 {
+		firstInvite = api.DefaultFirstInvite
+	}
 	if err := checkInvite(firstInvite); err != nil {
 		return result, err
 	}
 	key, stored, member, err := d.store.Membership()
 	if err != nil {
 		return result, err
+	}
+	if member && d.removed(key.ID(), stored) && (req.Host != nil || req.Invite != "") {
+		member = false // a new membership replaces the lost one
 	}
 	var notices []string
 	if member {
@@ -47,6 +52,9 @@ func (d *daemon) up(ctx context.Context, req api.UpRequest) (result api.UpResult
 		result.Invite = &fresh
 	}
 	result.Status, err = d.status(ctx, api.None{})
+	if !member {
+		notices = renamed(req, result.Self.Name)
+	}
 	result.Notices = append(result.Notices, notices...)
 	return result, err
 }
@@ -73,13 +81,9 @@ func (d *daemon) upFirst(ctx context.Context, req api.UpRequest) error {
 }
 
 func (d *daemon) hostOrJoin(ctx context.Context, req api.UpRequest) (*node.Node, error) {
-	name := req.Name
-	if name == "" {
-		hostname, err := os.Hostname()
-		if err != nil {
-			return nil, fmt.Errorf("this machine has no name (%w); give it one with --name", err)
-		}
-		name, _, _ = strings.Cut(hostname, ".")
+	name, err := wishedName(req)
+	if err != nil {
+		return nil, err
 	}
 	if req.Host != nil {
 		return node.Host(ctx, d.nodeConfig(), name, *req.Host)
@@ -88,7 +92,7 @@ func (d *daemon) hostOrJoin(ctx context.Context, req api.UpRequest) (*node.Node,
 	if err != nil {
 		return nil, err
 	}
-	return node.Join(ctx, d.nodeConfig(), inv, name)
+	return d.join(ctx, inv, name)
 }
 
 // upAgain brings a member up, unless it is up already.

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -17,8 +16,8 @@ import (
 // Invite has the host issue an invite. A server may hear of it a moment after
 // Invite returns, and a joiner waits for that.
 func (n *Node) Invite(_ context.Context, req api.InviteRequest) (api.Invite, error) {
-	if !n.hosting() {
-		return api.Invite{}, errors.New("only the session's host can invite; run `tunneld invite` on " + n.ledger.current().Host().Name)
+	if err := MustHost(n.ledger.current(), n.self, "invite"); err != nil {
+		return api.Invite{}, err
 	}
 	if err := n.advertiser.refresh(); err != nil {
 		return api.Invite{}, err
@@ -26,7 +25,9 @@ func (n *Node) Invite(_ context.Context, req api.InviteRequest) (api.Invite, err
 	var issued api.Invite
 	err := n.ledger.change(func(r *roster.Roster) (*roster.Roster, error) {
 		inv, now := invite.New(n.self, r.Servers(), r.HostAddrs()), time.Now()
-		r, err := r.AddInvite(n.key, roster.Invite{Key: inv.Key(), Uses: req.Uses, Expires: now.Add(req.TTL)}, now)
+		r, err := r.AddInvite(n.key, roster.Invite{
+			Key: inv.Key(), Uses: req.Uses, Expires: now.Add(req.TTL), Name: req.Name, Tags: req.Tags, Ephemeral: req.Ephemeral,
+		}, now)
 		if err != nil {
 			return nil, err
 		}

@@ -32,10 +32,11 @@ var errNoAddress = errors.New("this machine has no network address at which othe
 // and keeps the host's addresses in the roster true.
 type advertiser struct {
 	*core
-	given  []endpoint // by --advertise
-	direct bool
-	server *rendezvous.Server // nil unless embedded
-	port   uint16             // the node's
+	given   []endpoint // by --advertise
+	direct  bool
+	builtIn bool               // the session began with an embedded server
+	server  *rendezvous.Server // nil unless embedded
+	port    uint16             // the node's
 }
 
 func newAdvertiser(c *core, opts api.HostOptions) (*advertiser, error) {
@@ -50,9 +51,13 @@ func newAdvertiser(c *core, opts api.HostOptions) (*advertiser, error) {
 	if opts.Direct || len(opts.Rendezvous) > 0 {
 		return a, nil
 	}
+	a.builtIn = true
+	if !a.embeds(c.ledger.current()) {
+		return a, nil
+	}
 	var err error
 	a.server, err = rendezvous.Serve(rendezvous.ServerConfig{
-		Key:        identity.KeyFromSeed(c.key.Derive(embeddedPurpose)),
+		Key:        embeddedKey(c.key),
 		Network:    c.Network,
 		Port:       rendezvous.DefaultPort,
 		OtherPort:  rendezvous.DefaultOtherPort,
@@ -64,6 +69,12 @@ func newAdvertiser(c *core, opts api.HostOptions) (*advertiser, error) {
 		return nil, fmt.Errorf("%w; --rendezvous and --direct host without the built-in one", err)
 	}
 	return a, nil
+}
+
+// embeds reports whether the session of r, which is nil while it is being
+// founded, uses the embedded server.
+func (a *advertiser) embeds(r *roster.Roster) bool {
+	return a.builtIn && (r == nil || indexOfServer(r.Servers(), embeddedKey(a.key).ID()) >= 0)
 }
 
 // embeddedAt names the embedded server as reached at hosts, if there is one.
@@ -78,20 +89,20 @@ func (a *advertiser) embeddedAt(hosts ...string) roster.Server {
 // embedded one brought up to date, and the host's own addresses.
 func (a *advertiser) addresses(servers []roster.Server) (_ []roster.Server, hostAddrs []string, _ error) {
 	endpoints := a.given
-	if len(endpoints) == 0 && (a.direct || a.server != nil) {
+	if len(endpoints) == 0 && (a.direct || a.builtIn || len(servers) == 0) {
 		if endpoints = ownEndpoints(a.Network.Addrs()); len(endpoints) == 0 {
 			return nil, nil, errNoAddress
 		}
 	}
 	var serverAddrs []string
 	for _, e := range endpoints {
-		if a.server != nil { // a given port is the server's
-			serverAddrs = append(serverAddrs, e.withDefault(a.server.Port()))
+		if a.builtIn { // a given port is the server's
+			serverAddrs = append(serverAddrs, e.withDefault(rendezvous.DefaultPort))
 			e.port = 0
 		}
 		hostAddrs = append(hostAddrs, e.withDefault(a.port))
 	}
-	if a.server != nil {
+	if a.server != nil && (a.ledger.current() == nil || indexOfServer(servers, embeddedKey(a.key).ID()) >= 0) {
 		embedded := a.embeddedAt(serverAddrs...)
 		others := slices.DeleteFunc(slices.Clone(servers), func(s roster.Server) bool { return s.ID == embedded.ID })
 		servers = append([]roster.Server{embedded}, others...)
@@ -158,10 +169,10 @@ func (a *advertiser) reach(r *roster.Roster) (text string, lanOnly bool) {
 		}
 	}
 	ports := fmt.Sprintf("UDP port %d", a.port)
-	if a.server != nil {
+	if a.server != nil && a.embeds(r) {
 		ports = fmt.Sprintf("UDP ports %d, %d and %d and TCP port %d", a.port, rendezvous.DefaultPort, rendezvous.DefaultOtherPort, a.server.TCPPort())
 	}
-	outside := len(r.Servers()) > 1 || len(r.Servers()) == 1 && a.server == nil
+	outside := len(r.Servers()) > 1 || len(r.Servers()) == 1 && !a.embeds(r)
 	public := slices.DeleteFunc(slices.Clone(addrs), isLocalAddress)
 	switch {
 	case len(public) > 0 && outside:

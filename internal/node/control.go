@@ -109,6 +109,9 @@ func (c *control) connect(ctx context.Context, peer identity.ID) (*conversation,
 	defer cancel()
 	conn, err := c.manager.Connect(ctx, peer)
 	if err != nil {
+		if peer == c.host {
+			c.heed(err)
+		}
 		return nil, err
 	}
 	return c.adopt(peer, conn), nil

@@ -54,7 +54,7 @@ func (g *gate) admit(peer identity.ID, pass []byte) bool {
 	case isMember(r, peer):
 		return true
 	case r.Removed(peer):
-		return false
+		return g.hosting() && g.visitToBeTold(peer)
 	case g.hosting():
 		return g.visit(r, peer, pass)
 	}
@@ -67,7 +67,9 @@ func (g *gate) authorize(peer identity.ID, h mux.Header) error {
 	if h.Method == joinHeader.Method {
 		return nil
 	}
-	if !isMember(g.ledger.current(), peer) {
+	if r := g.ledger.current(); r != nil && r.Removed(peer) {
+		return &mux.Error{Code: codeRemoved, Text: "this machine was removed from the session"}
+	} else if !isMember(r, peer) {
 		return errVisitor
 	}
 	if opened := g.opened.Load(); opened != nil {
@@ -95,6 +97,22 @@ func (g *gate) visit(r *roster.Roster, peer identity.ID, pass []byte) bool {
 		return false
 	}
 	g.visitors[peer] = key
+	g.expire(peer)
+	return true
+}
+
+// visitToBeTold lets a removed member in, only to refuse its streams with
+// codeRemoved. All of them together count as the holders of one invite.
+func (g *gate) visitToBeTold(peer identity.ID) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if _, ok := g.visitors[peer]; ok {
+		return true
+	}
+	if len(g.visitors) >= maxVisitors || g.visiting(identity.ID{}) >= maxVisitorsPerInvite {
+		return false
+	}
+	g.visitors[peer] = identity.ID{}
 	g.expire(peer)
 	return true
 }

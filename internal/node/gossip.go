@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -62,7 +63,9 @@ func (s *rosterSync) hear(news *pb.RosterNews) {
 	if len(news.GetUpdate()) == 0 {
 		return
 	}
-	if err := s.apply(news.GetUpdate()); err != nil {
+	// A restored host lacks what we have until it has merged our next news.
+	err = s.apply(news.GetUpdate())
+	if merging := s.conv.peer == s.host && errors.Is(err, roster.ErrDiverged); err != nil && !merging {
 		s.Log.Warn("refused a roster update", "peer", s.conv.peer.Short(), "err", err)
 		pause(s.conv.tasks.ctx, askAgainAfter)
 		s.mu.Lock()

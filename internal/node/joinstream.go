@@ -30,6 +30,7 @@ var inviteErrors = map[pb.JoinRefusal_Reason]error{
 	pb.JoinRefusal_EXPIRED_INVITE: roster.ErrInviteExpired,
 	pb.JoinRefusal_USED_INVITE:    roster.ErrInviteUsed,
 	pb.JoinRefusal_REVOKED_INVITE: roster.ErrInviteRevoked,
+	pb.JoinRefusal_REMOVED:        roster.ErrRemoved,
 }
 
 // A joinStream carries the steps of a join, each behind its length as a varint.

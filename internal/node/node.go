@@ -55,6 +55,9 @@ type core struct {
 	ledger  *ledger
 	exit    exitChoice
 	tasks   *tasks // stopped first when the node closes
+
+	standing context.Context // ends when the node is outdated
+	outdate  context.CancelFunc
 }
 
 func (c *core) hosting() bool { return c.self == c.host }
@@ -64,6 +67,7 @@ type Node struct {
 	*core
 	transport  *transport
 	servers    *servers
+	control    *control
 	advertiser *advertiser // the host's
 	reporters  []reporter
 
@@ -75,14 +79,17 @@ func newNode(cfg Config, key identity.Key, host identity.ID) *Node {
 	if cfg.Log == nil {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
+	standing, outdate := context.WithCancel(context.Background())
 	return &Node{core: &core{
-		Config:  cfg,
-		key:     key,
-		self:    key.ID(),
-		session: identity.SessionOf(host),
-		host:    host,
-		ledger:  newLedger(cfg.Store),
-		tasks:   newTasks(context.Background()),
+		standing: standing,
+		outdate:  outdate,
+		Config:   cfg,
+		key:      key,
+		self:     key.ID(),
+		session:  identity.SessionOf(host),
+		host:     host,
+		ledger:   newLedger(cfg.Store),
+		tasks:    newTasks(context.Background()),
 	}}
 }
 
@@ -138,6 +145,7 @@ func (n *Node) assemble() error {
 	n.onClose(tunnel.close)
 
 	control := newControl(n.core, t)
+	n.control = control
 	introductions := &introductions{core: n.core, socket: t.socket, control: control}
 	attendance := &attendance{core: n.core, mux: t.mux, control: control}
 	control.start(gossip(n.core), farewell(t), introductions.topic, attendance.topic)
@@ -146,14 +154,17 @@ func (n *Node) assemble() error {
 
 	if n.hosting() {
 		t.mux.Handle(joinHeader, (&admissions{core: n.core}).serve)
+		t.mux.Handle(leaveHeader, n.serveLeave)
 		n.tasks.start(n.advertiser.watch)
+		n.tasks.start((&sweeper{core: n.core, transport: t, servers: n.servers}).run)
 	}
 
 	n.ledger.follow(tunnel.follow)
 	n.ledger.follow(t.follow)
 	n.ledger.follow(control.follow)
+	n.ledger.follow(n.followSelf)
 
-	n.reporters = append(n.reporters, n.servers.report, attendance.report, t.report)
+	n.reporters = append(n.reporters, n.servers.report, attendance.report, t.report, n.reportClones)
 
 	t.gate.open.Store(true)
 	n.servers.start()
@@ -161,6 +172,7 @@ func (n *Node) assemble() error {
 		control.open(peer)
 	}
 	n.tasks.start(introductions.stayWithHost)
+	n.tasks.start(n.askAround)
 	return nil
 }
 

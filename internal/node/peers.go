@@ -51,7 +51,11 @@ func (n *Node) Connect(ctx context.Context, req api.ConnectRequest) error {
 	if err != nil {
 		return err
 	}
-	return n.transport.book.pin(ctx, m.ID, req.Address)
+	if err := n.transport.book.pin(ctx, m.ID, req.Address); err != nil {
+		return err
+	}
+	n.control.open(m.ID) // its roster may say where the servers have gone
+	return nil
 }
 
 // findPeer looks up another member by name, virtual address or ID.

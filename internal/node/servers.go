@@ -112,7 +112,7 @@ func (s *servers) start() {
 			select {
 			case <-changed:
 				r, changed = s.ledger.watch()
-				s.use(r.Servers())
+				s.handOver(ctx, r.Servers())
 			case <-moved:
 			case <-ctx.Done():
 			}
@@ -204,6 +204,7 @@ func (s *servers) report(ctx context.Context, status *api.Status) {
 		for _, presence := range seen {
 			p := presence[peer.ID]
 			peer.Online = peer.Online || p.Online
+			peer.Cloned = peer.Cloned || p.Cloned
 			if p.LastSeen.After(peer.LastSeen) {
 				peer.LastSeen = p.LastSeen.Truncate(time.Second)
 			}
@@ -222,10 +223,6 @@ func (s *servers) report(ctx context.Context, status *api.Status) {
 	default:
 		status.Notices = append(status.Notices,
 			"No rendezvous is connected. Open paths go on, but other peers are tried only where they were last reached.")
-	}
-	if slices.ContainsFunc(all, func(s *server) bool { return s.Cloned() }) {
-		status.Notices = append(status.Notices,
-			"Another running machine has this machine's key. On the copy, delete tunneld's state directory and join with a new invite.")
 	}
 }
 

@@ -51,9 +51,6 @@ func Describe(r *roster.Roster, self identity.ID) api.Status {
 		}
 	}
 	slices.SortFunc(status.Peers, func(a, b api.Peer) int { return strings.Compare(a.Name, b.Name) })
-	if !isMember(r, self) {
-		status.Notices = append(status.Notices, "This machine was removed from the session. Ask its host for a new invite.")
-	}
 	return status
 }
 

@@ -29,6 +29,7 @@ const (
 	JoinRefusal_EXPIRED_INVITE JoinRefusal_Reason = 2
 	JoinRefusal_USED_INVITE    JoinRefusal_Reason = 3
 	JoinRefusal_REVOKED_INVITE JoinRefusal_Reason = 4
+	JoinRefusal_REMOVED        JoinRefusal_Reason = 5 // the joiner's key; it may try again with a new one
 )
 
 // Enum value maps for JoinRefusal_Reason.
@@ -39,6 +40,7 @@ var (
 		2: "EXPIRED_INVITE",
 		3: "USED_INVITE",
 		4: "REVOKED_INVITE",
+		5: "REMOVED",
 	}
 	JoinRefusal_Reason_value = map[string]int32{
 		"OTHER":          0,
@@ -46,6 +48,7 @@ var (
 		"EXPIRED_INVITE": 2,
 		"USED_INVITE":    3,
 		"REVOKED_INVITE": 4,
+		"REMOVED":        5,
 	}
 )
 
@@ -863,16 +866,17 @@ const file_internal_pb_control_proto_rawDesc = "" +
 	"\x05proof\x18\x02 \x01(\fR\x05proof\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\"%\n" +
 	"\vJoinWelcome\x12\x16\n" +
-	"\x06roster\x18\x01 \x01(\fR\x06roster\"\xbc\x01\n" +
+	"\x06roster\x18\x01 \x01(\fR\x06roster\"\xc9\x01\n" +
 	"\vJoinRefusal\x123\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1b.tunneld.JoinRefusal.ReasonR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x02 \x01(\tR\x06detail\"`\n" +
+	"\x06detail\x18\x02 \x01(\tR\x06detail\"m\n" +
 	"\x06Reason\x12\t\n" +
 	"\x05OTHER\x10\x00\x12\x12\n" +
 	"\x0eUNKNOWN_INVITE\x10\x01\x12\x12\n" +
 	"\x0eEXPIRED_INVITE\x10\x02\x12\x0f\n" +
 	"\vUSED_INVITE\x10\x03\x12\x12\n" +
-	"\x0eREVOKED_INVITE\x10\x04B\x15Z\x13tunneld/internal/pbb\x06proto3"
+	"\x0eREVOKED_INVITE\x10\x04\x12\v\n" +
+	"\aREMOVED\x10\x05B\x15Z\x13tunneld/internal/pbb\x06proto3"
 
 var (
 	file_internal_pb_control_proto_rawDescOnce sync.Once

@@ -12,6 +12,8 @@ import (
 type Prefs struct {
 	Up   bool             `json:"up"`
 	Host *api.HostOptions `json:"host,omitempty"` // how this machine hosts, if it does
+	// Removed is a key of this machine that the host has said is removed.
+	Removed identity.ID `json:"removed,omitzero"`
 	// ExitNode is the member that carries all traffic to the internet; zero if none.
 	ExitNode identity.ID `json:"exit_node,omitzero"`
 	// Offered is what this machine offers to route. The roster follows it.
