@@ -60,6 +60,7 @@ type binding struct {
 	requests *rate.Limiter
 
 	route    route
+	former   route // the stream that it last left, if any
 	heard    time.Time
 	deadline time.Time // for a binding that is not a member's
 	pending  *source   // charged until the binding first has a seat
@@ -74,6 +75,7 @@ type bindings struct {
 	sources   sources
 	nodes     map[identity.ID]*node
 	byRoute   map[route]*binding
+	byFormer  map[route]*binding // for frames that were sent before a node knew of its move
 	byNumber  map[uint64]*binding
 	pending   int
 }
@@ -193,6 +195,10 @@ func (t *bindings) move(b *binding, to route) {
 	if displaced := t.byRoute[to]; displaced != nil {
 		t.end(displaced)
 	}
+	if b.route.isStream() {
+		delete(t.byFormer, b.former)
+		b.former, t.byFormer[b.route] = b.route, b
+	}
 	delete(t.byRoute, b.route)
 	b.route = to
 	t.byRoute[to] = b
@@ -215,6 +221,7 @@ func (t *bindings) end(b *binding) {
 	b.cancel()
 	b.boot.binding = nil
 	delete(t.byRoute, b.route)
+	delete(t.byFormer, b.former)
 	delete(t.byNumber, b.number)
 	if survivor, _ := b.node.running(); survivor != nil && survivor.seat != nil {
 		nudge(survivor.seat.wake)

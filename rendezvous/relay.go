@@ -42,6 +42,9 @@ func (s *Server) relayRoute(from route, to wire.Tag, size int) (sender wire.Tag,
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	b := s.bindings.byRoute[from]
+	if b == nil {
+		b = s.bindings.byFormer[from]
+	}
 	if b == nil || b.seat == nil {
 		return sender, way, false
 	}

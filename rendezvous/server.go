@@ -98,6 +98,7 @@ func Serve(config ServerConfig) (*Server, error) {
 			sources:   sources{seed: maphash.MakeSeed()},
 			nodes:     make(map[identity.ID]*node),
 			byRoute:   make(map[route]*binding),
+			byFormer:  make(map[route]*binding),
 			byNumber:  make(map[uint64]*binding),
 		},
 		sessions: make(map[identity.Session]*session),

@@ -55,10 +55,15 @@ func (s *Server) isBound(way route) bool {
 	return s.bindings.byRoute[way] != nil
 }
 
+func (r route) isStream() bool {
+	_, ok := r.via.(*websock.Conn)
+	return ok
+}
+
 // observed encodes the address at which peers might reach the node. A stream has
 // none: its address is not a UDP port's, and may be a proxy's.
 func (r route) observed() []byte {
-	if _, stream := r.via.(*websock.Conn); stream {
+	if r.isStream() {
 		return nil
 	}
 	return encodeAddr(r.addr)
