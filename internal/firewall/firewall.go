@@ -1,0 +1,28 @@
+// Package firewall keeps a node's own nftables table, and the sysctls that go
+// with it: forwarding, NAT and MSS clamping for a router, and the marks that
+// keep connections from outside the tunnel on the main routing table.
+//
+// The table also records what each sysctl was. The record so lasts exactly as
+// long as the change, and any later process can undo both.
+package firewall
+
+import "net/netip"
+
+// Config is what a node needs of the firewall. The zero value is nothing.
+type Config struct {
+	// Ranges are the session's.
+	Ranges []netip.Prefix
+	// Steer is set while the node has routes in its own routing tables.
+	Steer bool
+	// Forward4 and Forward6 pass members' packets on to other networks.
+	Forward4, Forward6 bool
+}
+
+func (c Config) forwards() bool { return c.Forward4 || c.Forward6 }
+func (c Config) empty() bool    { return !c.Steer && !c.forwards() }
+
+// A Conflict is someone else's firewall rule that drops what a router forwards.
+type Conflict struct {
+	Cause string // a clause, such as "Docker drops forwarded packets"
+	Fix   string // a shell command
+}

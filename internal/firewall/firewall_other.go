@@ -1,0 +1,22 @@
+//go:build !linux
+
+package firewall
+
+import (
+	"errors"
+	"fmt"
+)
+
+// A Table does nothing: only Linux has nftables.
+type Table struct{}
+
+// Set fails unless c asks for nothing.
+func (*Table) Set(_, _ string, c Config) error {
+	if c.empty() {
+		return nil
+	}
+	return fmt.Errorf("routing needs Linux: %w", errors.ErrUnsupported)
+}
+
+// Conflicts finds none.
+func Conflicts(string) ([]Conflict, error) { return nil, nil }

@@ -1,0 +1,155 @@
+package firewall
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/google/nftables/userdata"
+	"github.com/vishvananda/netlink"
+)
+
+const (
+	tablePrefix = "tunneld-"
+	// recordChain has no hook. Its rules' comments are the record of sysctls.
+	recordChain = "sysctls-before"
+)
+
+// A Table is one node's nftables table. The zero value is ready for use, by one
+// goroutine at a time.
+type Table struct {
+	chains []chain // as last written
+	before sysctls // likewise; it outlives someone's `nft flush ruleset`
+}
+
+// Set makes the kernel hold c, and nothing else of this owner's, whichever
+// process put it there. The owner is a word that no other tunneld on the machine
+// uses. Calling Set again takes in new interfaces and repairs a flushed table.
+func (t *Table) Set(owner, iface string, c Config) error {
+	table := &nftables.Table{Family: nftables.TableFamilyINet, Name: tablePrefix + owner}
+	ours, others, err := readRecords(table.Name)
+	if err != nil && c.empty() && t.chains == nil {
+		return nil // without nftables, or the right to use it, nothing can have been left
+	}
+	if err == nil {
+		err = t.set(table, iface, c, ours, others)
+	}
+	if err != nil {
+		return fmt.Errorf("set up nftables table %s: %w", table.Name, err)
+	}
+	return nil
+}
+
+// set changes a sysctl only while the table guards it and records it.
+func (t *Table) set(table *nftables.Table, iface string, c Config, ours, others sysctls) error {
+	exists := ours != nil
+	ours = merged(ours, t.before)
+	links, err := linkNames(iface, c)
+	if err != nil {
+		return err
+	}
+	changes := planSysctls(procSys, merged(ours, others), links, c)
+	before := make(sysctls)
+	for _, change := range changes {
+		before[change.name] = change.before
+	}
+	maps.DeleteFunc(ours, func(name, _ string) bool { return before[name] != "" || others[name] != "" })
+	restoreErr := procSys.restore(ours)
+
+	var chains []chain
+	if !c.empty() {
+		chains = buildChains(iface, c, before)
+	}
+	if exists != (chains != nil) || !reflect.DeepEqual(chains, t.chains) || !maps.Equal(before, t.before) {
+		if err := write(table, chains, before); err != nil {
+			return errors.Join(restoreErr, err)
+		}
+	}
+	t.chains, t.before = chains, before
+	return errors.Join(restoreErr, procSys.apply(changes))
+}
+
+// linkNames lists the interfaces on which a router must forward, having put its
+// own in the group by which the rules of every tunneld know it.
+func linkNames(iface string, c Config) (names []string, err error) {
+	if !c.forwards() {
+		return nil, nil
+	}
+	links, err := netlink.LinkList()
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, fmt.Errorf("list the interfaces: %w", err)
+	}
+	for _, link := range links {
+		attrs := link.Attrs()
+		if attrs.Name == iface && attrs.Group != linkGroup {
+			if err := netlink.LinkSetGroup(link, linkGroup); err != nil {
+				return nil, fmt.Errorf("set the group of %s: %w", iface, err)
+			}
+		}
+		if attrs.EncapType != "loopback" {
+			names = append(names, attrs.Name)
+		}
+	}
+	return names, nil
+}
+
+// write replaces the table in one transaction, or deletes it if it has no chains.
+func write(table *nftables.Table, chains []chain, before sysctls) error {
+	var conn nftables.Conn
+	conn.DelTable(conn.AddTable(table))
+	if chains == nil {
+		return conn.Flush()
+	}
+	conn.AddTable(table)
+	for _, c := range chains {
+		added := conn.AddChain(&nftables.Chain{Table: table, Name: c.name, Type: c.kind, Hooknum: c.hook, Priority: c.priority})
+		for _, r := range c.rules {
+			conn.AddRule(&nftables.Rule{Table: table, Chain: added, Exprs: r})
+		}
+	}
+	record := conn.AddChain(&nftables.Chain{Table: table, Name: recordChain})
+	for _, name := range slices.Sorted(maps.Keys(before)) {
+		conn.AddRule(&nftables.Rule{
+			Table: table, Chain: record, Exprs: verdict(expr.VerdictContinue),
+			UserData: userdata.AppendString(nil, userdata.TypeComment, name+"="+before[name]),
+		})
+	}
+	return conn.Flush()
+}
+
+// readRecords returns the record of the named table, which is nil if there is no
+// such table, and those of every other tunneld's.
+func readRecords(name string) (ours, others sysctls, err error) {
+	var conn nftables.Conn
+	tables, err := conn.ListTablesOfFamily(nftables.TableFamilyINet)
+	if err != nil {
+		return nil, nil, err
+	}
+	others = make(sysctls)
+	for _, table := range tables {
+		if !strings.HasPrefix(table.Name, tablePrefix) {
+			continue
+		}
+		record := others
+		if table.Name == name {
+			ours = make(sysctls)
+			record = ours
+		}
+		rules, err := conn.GetRules(table, &nftables.Chain{Name: recordChain})
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, rule := range rules {
+			comment, _ := userdata.GetString(rule.UserData, userdata.TypeComment)
+			if i := strings.LastIndexByte(comment, '='); i > 0 {
+				record[comment[:i]] = comment[i+1:]
+			}
+		}
+	}
+	return ours, others, nil
+}
