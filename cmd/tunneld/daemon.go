@@ -14,8 +14,9 @@ const defaultInterface = "tunnel0"
 
 func (a *app) daemonCommand() *cobra.Command {
 	var (
-		config   daemon.Config
-		offloads daemon.Offloads
+		config    daemon.Config
+		offloads  daemon.Offloads
+		noPortMap bool
 	)
 	cmd := &cobra.Command{
 		Use:   "daemon",
@@ -41,11 +42,16 @@ interface takes root or CAP_NET_ADMIN.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config.Socket, config.StateDir = a.socket, a.stateDir
 		config.Machine, config.Log = daemon.System(offloads), logger()
+		if noPortMap {
+			config.Machine.DefaultRoute = nil
+		}
 		return daemon.Run(cmd.Context(), config)
 	}
 	flags := cmd.Flags()
 	flags.Var(parsed(&config.Port, "6107", parsePort), "port", "UDP `port` for peers and servers")
 	flags.StringVar(&config.Interface, "interface", defaultInterface, "`name` of the network interface")
+	flags.BoolVar(&noPortMap, "no-portmap", false, "do not ask the router to forward the port by PCP, NAT-PMP or UPnP")
+	flags.BoolVar(&config.NoSpray, "no-spray", false, "do not try many ports to get through a hard NAT")
 	flags.BoolVar(&offloads.NoTUN, "no-tun-offload", false, "turn off checksum and segmentation offloads on the interface")
 	flags.BoolVar(&offloads.NoGSO, "no-gso", false, "send UDP without segmentation offload")
 	flags.BoolVar(&offloads.NoGRO, "no-gro", false, "receive UDP without coalescing")

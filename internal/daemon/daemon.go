@@ -19,6 +19,7 @@ type Config struct {
 	StateDir  string
 	Interface string
 	Port      uint16
+	NoSpray   bool
 	Machine   Machine
 	Log       *slog.Logger
 }
@@ -44,6 +45,7 @@ type phase struct {
 // handle is the list of the daemon's routes.
 func (d *daemon) handle(l *api.Listener) {
 	api.GetStatus.Handle(l, d.status)
+	api.Doctor.Handle(l, d.doctor())
 	api.Up.Handle(l, change(d, d.up))
 	api.Down.Handle(l, change(d, d.down))
 	api.Ping.Handle(l, withNode(d, ping))

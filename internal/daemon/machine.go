@@ -12,6 +12,7 @@ import (
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/internal/node"
+	"tunneld/internal/portmap"
 	"tunneld/internal/underlay"
 	"tunneld/tun"
 )
@@ -27,6 +28,7 @@ type Machine struct {
 	CheckDevice   func(name string) error               // would OpenDevice work?
 	OpenDevice    func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error)
 	LocalNetworks func() ([]netip.Prefix, error)
+	DefaultRoute  func() portmap.Route // nil turns port mapping off
 }
 
 // Offloads switches off the kernel's batching, for drivers that get it wrong.
@@ -41,6 +43,7 @@ func System(offloads Offloads) Machine {
 		Proxy:         http.ProxyFromEnvironment,
 		CheckDevice:   tun.Check,
 		LocalNetworks: tun.LocalNetworks,
+		DefaultRoute:  portmap.SystemRoute,
 		OpenDevice: func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
 			device, err := tun.Open(tun.Config{Name: name, MTU: mtu, Addrs: addrs, NoOffload: offloads.NoTUN})
 			if err != nil {
@@ -59,6 +62,8 @@ func (d *daemon) nodeConfig() node.Config {
 		Port:          d.Port,
 		MTU:           mtu,
 		LocalNetworks: d.Machine.LocalNetworks,
+		DefaultRoute:  d.Machine.DefaultRoute,
+		NoSpray:       d.NoSpray,
 		Log:           d.Log,
 		OpenDevice: func(addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
 			return d.Machine.OpenDevice(d.Interface, addrs, mtu)

@@ -5,7 +5,7 @@
 //   - ledger.follow to react to a change of the roster, and ledger.change to make one;
 //   - mux.Handle to serve a kind of stream, and gate.authorize to say who may open it;
 //   - a field of pb.Control and a topic to exchange control messages;
-//   - a reporter to add to the status;
+//   - a reporter to add to the status, and a checker to add to doctor;
 //   - Node.onClose to undo its work.
 package node
 
@@ -23,6 +23,8 @@ import (
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
+	"tunneld/internal/doctor"
+	"tunneld/internal/portmap"
 	"tunneld/internal/store"
 	"tunneld/internal/underlay"
 	"tunneld/rendezvous"
@@ -42,7 +44,11 @@ type Config struct {
 	OpenDevice func(addrs []netip.Prefix, mtu int) (wgtun.Device, error)
 	// LocalNetworks lists what a session's range must stay clear of.
 	LocalNetworks func() ([]netip.Prefix, error)
-	Log           *slog.Logger
+	// DefaultRoute names the router to ask for a port mapping. With nil, none is asked.
+	DefaultRoute func() portmap.Route
+	// NoSpray forbids the ways through a NAT that try many ports.
+	NoSpray bool
+	Log     *slog.Logger
 }
 
 // core is what all the parts of a node share.
@@ -70,6 +76,8 @@ type Node struct {
 	control    *control
 	advertiser *advertiser // the host's
 	reporters  []reporter
+	checkers   []doctor.Checker
+	mapper     *portmap.Mapper // nil if port mapping is off
 
 	closers []func() error
 	closed  sync.Once
@@ -168,6 +176,7 @@ func (n *Node) assemble() error {
 
 	t.gate.open.Store(true)
 	n.servers.start()
+	n.mapPort()
 	for _, peer := range t.mux.Linked() { // a joiner's, to the host
 		control.open(peer)
 	}

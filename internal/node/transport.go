@@ -49,6 +49,7 @@ func newTransport(c *core, pass []byte, locate func(context.Context, identity.ID
 		Network:    c.Network,
 		Port:       c.Port,
 		Pass:       pass,
+		NoSpray:    c.NoSpray,
 		Admit:      t.gate.admit,
 		Hints:      t.book.hints,
 		Tunneled:   c.tunneled,

@@ -1,0 +1,81 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"tunneld/internal/api"
+	"tunneld/internal/doctor"
+	"tunneld/internal/node"
+)
+
+const (
+	examTimeout = 6 * time.Second
+	// examLife is how long a node's findings are reused. Any user may ask for
+	// them, and each examination takes entries in the router's table.
+	examLife = 5 * time.Second
+)
+
+// An exam is the last examination of a node.
+type exam struct {
+	node     *node.Node
+	ended    time.Time
+	findings []api.Finding
+}
+
+// doctor returns the handler of api.Doctor.
+func (d *daemon) doctor() handler[api.None, api.Diagnosis] {
+	latest := make(chan exam, 1) // empty while one is under way
+	latest <- exam{}
+	return func(ctx context.Context, _ api.None) (api.Diagnosis, error) {
+		now := d.current()
+		state, err := d.checkState(now)
+		if err != nil {
+			return api.Diagnosis{}, err
+		}
+		var last exam
+		select {
+		case last = <-latest:
+			defer func() { latest <- last }()
+		case <-ctx.Done():
+			return api.Diagnosis{}, ctx.Err()
+		}
+		if last.node != now.node || time.Since(last.ended) > examLife {
+			last = examine(ctx, now.node)
+		}
+		addresses := doctor.Addresses(d.Machine.Network.Addrs())
+		return api.Diagnosis{Findings: slices.Concat([]api.Finding{state}, addresses, last.findings)}, nil
+	}
+}
+
+// examine goes on if its caller hangs up, since the next will use the result.
+func examine(ctx context.Context, n *node.Node) exam {
+	if n == nil {
+		return exam{}
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), examTimeout)
+	defer cancel()
+	findings := n.Examine(ctx)
+	return exam{n, time.Now(), findings}
+}
+
+func (d *daemon) checkState(now phase) (api.Finding, error) {
+	const topic, untested = api.TopicDaemon, "so UDP, NAT and servers were not tested"
+	if now.node != nil {
+		return doctor.OK(topic, "The tunnel is up on %s.", d.Interface), nil
+	}
+	const mend = "Put that right, then run `sudo tunneld up`."
+	if now.trouble != nil {
+		return doctor.Fail(topic, mend, "The tunnel cannot come up: %s.", now.trouble), nil
+	}
+	if err := d.Machine.CheckDevice(d.Interface); err != nil {
+		return doctor.Fail(topic, mend, "The interface cannot be made: %s.", err), nil
+	}
+	_, _, member, err := d.store.Membership()
+	if member {
+		return doctor.Fail(topic, "Bring it up with `sudo tunneld up`.", "The tunnel is down, %s.", untested), err
+	}
+	return doctor.Fail(topic, "Host one with `sudo tunneld up --host`, or join one with `sudo tunneld up INVITE`.",
+		"This machine is in no session, %s.", untested), err
+}

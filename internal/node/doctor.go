@@ -1,0 +1,27 @@
+package node
+
+import (
+	"context"
+
+	"tunneld/internal/api"
+	"tunneld/internal/doctor"
+)
+
+// Examine runs the node's checkers. It sends to servers, and never to peers.
+func (n *Node) Examine(ctx context.Context) []api.Finding {
+	return doctor.Run(ctx, append([]doctor.Checker{n.checkNetwork}, n.checkers...)...)
+}
+
+func (n *Node) checkNetwork(ctx context.Context) []api.Finding {
+	network := doctor.Network{Port: n.Port, NoSpray: n.NoSpray, NoPortMap: n.mapper == nil}
+	if n.mapper != nil {
+		network.Mapping = n.mapper.Status(ctx)
+	}
+	network.Checkup, _ = n.transport.socket.Checkup(ctx) // the findings explain an empty one
+	for _, s := range n.servers.all() {
+		server := doctor.Server{ServerStatus: s.carrier.Status(), Embedded: s.ID == n.servers.embedded.ID}
+		server.Err = s.cause(s.Err())
+		network.Servers = append(network.Servers, server)
+	}
+	return network.Findings()
+}
