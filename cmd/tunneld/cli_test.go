@@ -167,7 +167,7 @@ func TestRemoteTextStaysText(t *testing.T) {
 	failing := answering(t, api.GetStatus, func(api.None) (api.Status, error) { return api.Status{}, errors.New(remote) })
 	document := s.run("status", "--json").stdout
 	assert.Regexp(t, `^[ -~\n]+$`, s.run("status").stdout+document)
-	assert.Equal(t, `tunneld: a\x1b[2J\u009b\u202e\x7f  b`+"\n", failing.run("status").stderr)
+	assert.Equal(t, `tunneld: a\x1b[2J\u009b\u202e\x7f ; b`+"\n", failing.run("status").stderr)
 
 	var status api.Status
 	require.NoError(t, json.Unmarshal([]byte(document), &status))
@@ -212,4 +212,11 @@ no reply
 
 	assert.Equal(t, exitFailed, s.run("ping", "nas", "-c", "1").exit)
 	assert.Equal(t, outcome{exitFailed, "", "tunneld: no such member\n"}, s.run("ping", "who"))
+}
+
+func TestJoinedErrorsStayApart(t *testing.T) {
+	s := answering(t, api.Down, func(api.None) (api.Status, error) {
+		return api.Status{}, errors.Join(errors.New("one"), errors.New("two"))
+	})
+	assert.Equal(t, outcome{exitFailed, "", "tunneld: one; two\n"}, s.run("down"))
 }

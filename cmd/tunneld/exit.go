@@ -37,7 +37,8 @@ func (a *app) run(ctx context.Context, args []string) int {
 	if err == nil {
 		return exitDone
 	}
-	a.stderr.line("%s%s", errorPrefix, err)
+	// errors.Join parts its errors by line breaks, which the printer would blank.
+	a.stderr.line("%s%s", errorPrefix, strings.ReplaceAll(err.Error(), "\n", "; "))
 	if _, failed := errors.AsType[failure](err); failed {
 		return exitFailed
 	}

@@ -62,7 +62,7 @@ func TestUpSaysWhyTheDaemonDidNotStart(t *testing.T) {
 	assert.Regexp(t, "did not start: .* is not a socket", s.run("up").stderr)
 
 	s = newShell(t)
-	s.noTUN = tun.ErrPermission
+	s.noTUN = fmt.Errorf("%w: run tunneld with sudo", tun.ErrPermission) // the advice is tun.Check's
 	assert.Contains(t, s.run("up", "--host").stderr, "sudo")
 	assert.NoDirExists(t, s.env["TUNNELD_STATE_DIR"])
 }
