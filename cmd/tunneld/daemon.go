@@ -26,7 +26,10 @@ If the machine was up when the last daemon stopped, it comes up again.
 
 "tunneld up" starts a daemon when none is running, so this command is for
 service managers and for settings other than the defaults. Creating the
-interface takes root or CAP_NET_ADMIN.`,
+interface takes root or CAP_NET_ADMIN.
+
+With --instance NAME, the interface is tun-NAME and the port is chosen once and
+kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 		Example: `  sudo tunneld daemon
   sudo tunneld daemon --port 41000 --interface work0 --log-level debug`,
 		Args: takes(),
@@ -45,6 +48,10 @@ interface takes root or CAP_NET_ADMIN.`,
 		if noPortMap {
 			config.Machine.DefaultRoute = nil
 		}
+		if err := a.instance.configure(&config, cmd.Flags()); err != nil {
+			return err
+		}
+		defer a.supervise(cmd.Context(), config.Log, a.checkDaemon)()
 		return daemon.Run(cmd.Context(), config)
 	}
 	flags := cmd.Flags()

@@ -96,6 +96,7 @@ func (a *app) serveRendezvous(ctx context.Context, config rendezvous.ServerConfi
 	if err := report(a, result, a.printRendezvous); err != nil {
 		return err
 	}
+	defer a.supervise(ctx, config.Log, func(ctx context.Context) error { return checkRendezvous(ctx, server.Port()) })()
 	<-ctx.Done()
 	return nil
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -21,6 +20,7 @@ type app struct {
 	getenv         func(string) string
 	checkDevice    func(name string) error // tun.Check
 
+	instance instance
 	socket   string
 	stateDir string
 	json     bool
@@ -38,15 +38,13 @@ The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
 		Example: `  sudo tunneld up --host    # on a machine that the others can reach
   sudo tunneld up INVITE    # on each of the others
   tunneld status`,
-		Version: buildVersion().Version,
-		PersistentPreRun: func(*cobra.Command, []string) {
-			a.socket = cmp.Or(a.socket, a.getenv("TUNNELD_SOCKET"), defaultSocket)
-			a.stateDir = cmp.Or(a.stateDir, a.getenv("TUNNELD_STATE_DIR"), defaultStateDir)
-		},
+		Version:          buildVersion().Version,
+		PersistentPreRun: func(*cobra.Command, []string) { a.locate() },
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.socket, "socket", "", "`path` of the daemon's socket (default $TUNNELD_SOCKET, or "+defaultSocket+")")
 	flags.StringVar(&a.stateDir, "state-dir", "", "`folder` for keys and membership (default $TUNNELD_STATE_DIR, or "+defaultStateDir+")")
+	flags.Var(parsed(&a.instance, "", parseInstance), "instance", "`name` of a further daemon, for being in several sessions at once")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 
 	root.AddCommand(

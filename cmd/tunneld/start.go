@@ -30,6 +30,9 @@ func (a *app) startDaemon(ctx context.Context) error {
 	if err := a.checkDevice(defaultInterface); errors.Is(err, tun.ErrPermission) {
 		return fmt.Errorf("no daemon is running, and one started now would have %w", err)
 	}
+	if a.hasUnit(ctx) {
+		return a.startUnit(ctx)
+	}
 	log, err := openLog(a.stateDir)
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("no daemon is running, and there is no permission to start one (%w); run this command with sudo", err)
@@ -71,6 +74,9 @@ func (a *app) spawn(log *os.File) (*exec.Cmd, error) {
 		return nil, err
 	}
 	child := exec.Command(self, "daemon", "--socket", a.socket, "--state-dir", a.stateDir)
+	if a.instance != "" {
+		child.Args = append(child.Args, "--instance", string(a.instance))
+	}
 	child.Stdout, child.Stderr = log, log
 	child.SysProcAttr = detached()
 	if filepath.IsAbs(a.socket) && filepath.IsAbs(a.stateDir) {

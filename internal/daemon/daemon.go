@@ -7,6 +7,8 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"tunneld/internal/api"
 	"tunneld/internal/node"
@@ -15,13 +17,14 @@ import (
 
 // Config describes a daemon.
 type Config struct {
-	Socket    string
-	StateDir  string
-	Interface string
-	Port      uint16
-	NoSpray   bool
-	Machine   Machine
-	Log       *slog.Logger
+	Socket     string
+	StateDir   string
+	Interface  string
+	Port       uint16
+	NoSpray    bool
+	ServerPort uint16 // see node.Config
+	Machine    Machine
+	Log        *slog.Logger
 }
 
 type daemon struct {
@@ -30,7 +33,8 @@ type daemon struct {
 
 	// turn is held for the whole of a change, which may wait for the network.
 	// Whatever only reads does without it.
-	turn chan struct{}
+	turn      chan struct{}
+	turnBegan atomic.Pointer[time.Time] // nil between turns
 
 	mu    sync.Mutex
 	phase phase // written only in a turn
@@ -44,6 +48,7 @@ type phase struct {
 
 // handle is the list of the daemon's routes.
 func (d *daemon) handle(l *api.Listener) {
+	api.CheckHealth.Handle(l, d.health)
 	api.GetStatus.Handle(l, d.status)
 	api.Doctor.Handle(l, d.doctor())
 	api.Up.Handle(l, change(d, d.up))

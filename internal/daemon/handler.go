@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"tunneld/internal/node"
 )
@@ -38,10 +39,14 @@ func (d *daemon) takeTurn(ctx context.Context) bool {
 		d.endTurn()
 		return false
 	}
+	d.turnBegan.Store(new(time.Now()))
 	return true
 }
 
-func (d *daemon) endTurn() { <-d.turn }
+func (d *daemon) endTurn() {
+	d.turnBegan.Store(nil)
+	<-d.turn
+}
 
 // withNode hands h the running node, or explains why there is none. Outside a
 // change, the node may be closed while h uses it.

@@ -60,6 +60,7 @@ func (d *daemon) nodeConfig() node.Config {
 		Proxy:         d.Machine.Proxy,
 		Store:         d.store,
 		Port:          d.Port,
+		ServerPort:    d.ServerPort,
 		MTU:           mtu,
 		LocalNetworks: d.Machine.LocalNetworks,
 		DefaultRoute:  d.Machine.DefaultRoute,

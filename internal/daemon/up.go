@@ -180,7 +180,7 @@ func (d *daemon) checkSameSession(req api.UpRequest, self identity.ID, stored *r
 		return nil
 	}
 	return fmt.Errorf("this machine is already in another session (%s, hosted by %s), and nothing was changed; "+
-		"plain `tunneld up` resumes that one, and a second session needs a daemon with its own --socket, --state-dir, --port and --interface",
+		"plain `tunneld up` resumes that one, and with --instance NAME it can be in both",
 		stored.Session(), host.Name)
 }
 

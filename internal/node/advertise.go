@@ -56,11 +56,12 @@ func newAdvertiser(c *core, opts api.HostOptions) (*advertiser, error) {
 		return a, nil
 	}
 	var err error
+	port := cmp.Or(c.ServerPort, rendezvous.DefaultPort)
 	a.server, err = rendezvous.Serve(rendezvous.ServerConfig{
 		Key:        embeddedKey(c.key),
 		Network:    c.Network,
-		Port:       rendezvous.DefaultPort,
-		OtherPort:  rendezvous.DefaultOtherPort,
+		Port:       port,
+		OtherPort:  port + 1,
 		ListenTCP:  opts.ListenTCP,
 		RelayLimit: opts.RelayLimit,
 		Log:        c.Log,
@@ -170,7 +171,7 @@ func (a *advertiser) reach(r *roster.Roster) (text string, lanOnly bool) {
 	}
 	ports := fmt.Sprintf("UDP port %d", a.port)
 	if a.server != nil && a.embeds(r) {
-		ports = fmt.Sprintf("UDP ports %d, %d and %d and TCP port %d", a.port, rendezvous.DefaultPort, rendezvous.DefaultOtherPort, a.server.TCPPort())
+		ports = fmt.Sprintf("UDP ports %d, %d and %d and TCP port %d", a.port, a.server.Port(), a.server.Port()+1, a.server.TCPPort())
 	}
 	outside := len(r.Servers()) > 1 || len(r.Servers()) == 1 && !a.embeds(r)
 	public := slices.DeleteFunc(slices.Clone(addrs), isLocalAddress)

@@ -39,7 +39,9 @@ type Config struct {
 	Store *store.Store
 	// Port is the one UDP port for peers and servers.
 	Port uint16
-	MTU  int
+	// ServerPort is the first of an embedded rendezvous's two; 0 is the usual one.
+	ServerPort uint16
+	MTU        int
 	// OpenDevice makes the interface, which the node closes.
 	OpenDevice func(addrs []netip.Prefix, mtu int) (wgtun.Device, error)
 	// LocalNetworks lists what a session's range must stay clear of.
