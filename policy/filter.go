@@ -1,4 +1,7 @@
-// Package policy decides which IP packets may cross the tunnel.
+// Package policy decides what may cross the tunnel.
+//
+// [Parse] turns a file into a [Policy], [Compile] applies that to the members of
+// a session, and a [Filter] holds packets to the resulting [Rules].
 package policy
 
 import (
@@ -9,56 +12,82 @@ import (
 	"tunneld/identity"
 )
 
-// A Member is a node of the session, and the addresses that it owns.
-type Member struct {
-	ID         identity.ID
-	IPv4, IPv6 netip.Addr
-}
-
-// A Filter judges the packets between one node and its peers. Its methods may
-// be called at once from any goroutine; judging neither locks nor allocates.
+// A Filter judges the packets between one node and its peers. Packets may be
+// judged from many goroutines at once, and those of an open flow allocate
+// nothing.
+//
+// To a gateway, each of its guests is one more peer, which may address any
+// destination: it asks Inbound about what the guest sends, and Outbound about
+// what it would send to the guest.
 type Filter struct {
 	self  identity.ID
-	rules atomic.Pointer[rules]
+	view  atomic.Pointer[view]
 	drops [reasons]atomic.Uint64
 }
 
-// rules is everything that a verdict depends on. It is never changed, only
+// A view is the rules as one node applies them. It is never changed, only
 // replaced.
-type rules struct {
-	owners map[netip.Addr]identity.ID
+type view struct {
+	*Rules
+	version uint64
+	self    *Member
+	peers   map[identity.ID]peer // empty if self is no member
 }
 
-// NewFilter returns self's filter, which drops everything until it has members.
+type peer struct {
+	*Member
+	table *flowTable // handed on from view to view
+}
+
+// NewFilter returns self's filter, which drops everything until it has rules.
 func NewFilter(self identity.ID) *Filter {
 	f := &Filter{self: self}
-	f.rules.Store(&rules{})
+	f.view.Store(&view{Rules: Compile(nil, Session{})})
 	return f
 }
 
-// SetMembers replaces the members, among which is the filter's own node.
-func (f *Filter) SetMembers(members iter.Seq[Member]) {
-	owners := make(map[netip.Addr]identity.ID)
-	for m := range members {
-		owners[m.IPv4], owners[m.IPv6] = m.ID, m.ID
+// Set replaces the rules, for open flows too. Calls must not overlap.
+func (f *Filter) Set(r *Rules) {
+	old := f.view.Load()
+	v := &view{Rules: r, version: old.version + 1, self: r.byID[f.self], peers: make(map[identity.ID]peer, len(r.byID))}
+	for id, m := range r.byID {
+		if v.self == nil || m == v.self {
+			continue
+		}
+		table := old.peers[id].table
+		if table == nil {
+			table = new(flowTable)
+		}
+		v.peers[id] = peer{m, table}
 	}
-	f.rules.Store(&rules{owners: owners})
+	f.view.Store(v)
+	for id, p := range old.peers {
+		if _, stays := v.peers[id]; !stays {
+			p.table.close()
+		}
+	}
 }
+
+// Rules returns the rules in force.
+func (f *Filter) Rules() *Rules { return f.view.Load().Rules }
+
+// Close stops the filter's timers, and leaves it dropping everything.
+func (f *Filter) Close() { f.Set(Compile(nil, Session{})) }
 
 // Inbound reports whether a packet that a peer sent may be delivered.
 func (f *Filter) Inbound(from identity.ID, packet []byte) bool {
-	return f.allow(from, f.self, packet)
+	return f.count(f.view.Load().judge(&from, remote, packet))
 }
 
 // Outbound reports whether a packet may be sent to a peer.
 func (f *Filter) Outbound(to identity.ID, packet []byte) bool {
-	return f.allow(f.self, to, packet)
+	return f.count(f.view.Load().judge(&to, local, packet))
 }
 
 // Drops yields every reason, and how many packets were dropped for it.
 func (f *Filter) Drops() iter.Seq2[Reason, uint64] {
 	return func(yield func(Reason, uint64) bool) {
-		for r := range reasons {
+		for r := pass + 1; r < reasons; r++ {
 			if !yield(r, f.drops[r].Load()) {
 				return
 			}
@@ -66,28 +95,51 @@ func (f *Filter) Drops() iter.Seq2[Reason, uint64] {
 	}
 }
 
-func (f *Filter) allow(from, to identity.ID, packet []byte) bool {
-	reason, drop := f.rules.Load().judge(from, to, packet)
-	if drop {
-		f.drops[reason].Add(1)
+func (f *Filter) count(r Reason) bool {
+	if r != pass {
+		f.drops[r].Add(1)
 	}
-	return !drop
+	return r == pass
 }
 
-func (r *rules) judge(from, to identity.ID, packet []byte) (reason Reason, drop bool) {
-	h, ok := parseHeader(packet)
-	switch {
-	case !ok:
-		return Malformed, true
-	case !r.owns(from, h.src):
-		return WrongSource, true
-	case !r.owns(to, h.dst):
-		return WrongDestination, true
+func (v *view) judge(id *identity.ID, sender side, packet []byte) Reason {
+	var h header
+	if h.readAddresses(packet) != len(packet) {
+		return Malformed
 	}
-	return 0, false
+	p, ok := v.peers[*id]
+	if !ok {
+		return misplaced(remote, sender)
+	}
+	if v.policy == nil && v.direct(p, &h, sender) {
+		return pass
+	}
+	if reason := h.readRest(packet, false); reason != pass {
+		return reason
+	}
+	p.table.Lock()
+	reason := v.track(p, &h, sender)
+	if reason == pass && h.fragmented && h.role != roleFragment {
+		p.table.expectFragments(&h)
+	}
+	p.table.Unlock()
+	return reason
 }
 
-func (r *rules) owns(id identity.ID, addr netip.Addr) bool {
-	owner, ok := r.owners[addr]
-	return ok && owner == id
+// direct reports whether a packet is between the two nodes themselves.
+func (v *view) direct(p peer, h *header, sender side) bool {
+	if sender == local {
+		return v.self.has(h.src) && p.has(h.dst)
+	}
+	return p.has(h.src) && v.self.has(h.dst)
+}
+
+func (m *Member) has(addr netip.Addr) bool { return addr == m.IPv4 || addr == m.IPv6 }
+
+// misplaced is the reason for an address that does not belong on its side.
+func misplaced(s, sender side) Reason {
+	if s == sender {
+		return WrongSource
+	}
+	return WrongDestination
 }

@@ -12,23 +12,23 @@ import (
 )
 
 var (
-	self  = Member{identity.ID{1}, netip.MustParseAddr("10.200.0.1"), netip.MustParseAddr("fd00::1")}
-	peer  = Member{identity.ID{2}, netip.MustParseAddr("10.200.0.2"), netip.MustParseAddr("fd00::2")}
-	other = Member{identity.ID{3}, netip.MustParseAddr("10.200.0.3"), netip.MustParseAddr("fd00::3")}
+	self   = Member{ID: identity.ID{1}, IPv4: netip.MustParseAddr("10.200.0.1"), IPv6: netip.MustParseAddr("fd00::1")}
+	friend = Member{ID: identity.ID{2}, IPv4: netip.MustParseAddr("10.200.0.2"), IPv6: netip.MustParseAddr("fd00::2")}
+	other  = Member{ID: identity.ID{3}, IPv4: netip.MustParseAddr("10.200.0.3"), IPv6: netip.MustParseAddr("fd00::3")}
 )
 
 func newFilter() *Filter {
 	f := NewFilter(self.ID)
-	f.SetMembers(slices.Values([]Member{self, peer, other}))
+	f.Set(Compile(nil, Session{Members: []Member{self, friend, other}}))
 	return f
 }
 
 func packet(src, dst netip.Addr) []byte {
-	start := []byte{0x60, 0, 0, 0, 0, 4, 17, 64}
+	start := []byte{0x60, 0, 0, 0, 0, 8, 17, 64}
 	if src.Is4() {
-		start = []byte{0x45, 0, 0, 24, 0, 0, 0, 0, 64, 17, 0, 0}
+		start = []byte{0x45, 0, 0, 28, 0, 0, 0, 0, 64, 17, 0, 0}
 	}
-	return slices.Concat(start, src.AsSlice(), dst.AsSlice(), []byte("data"))
+	return slices.Concat(start, src.AsSlice(), dst.AsSlice(), []byte("datagram"))
 }
 
 func dropped(f *Filter) (names []string) {
@@ -39,8 +39,8 @@ func dropped(f *Filter) (names []string) {
 }
 
 func TestInbound(t *testing.T) {
-	v4, v6 := packet(peer.IPv4, self.IPv4), packet(peer.IPv6, self.IPv6)
-	mapped := netip.AddrFrom16(peer.IPv4.As16())
+	v4, v6 := packet(friend.IPv4, self.IPv4), packet(friend.IPv6, self.IPv6)
+	mapped := netip.AddrFrom16(friend.IPv4.As16())
 	for name, c := range map[string]struct {
 		packet []byte
 		drop   []string
@@ -50,8 +50,8 @@ func TestInbound(t *testing.T) {
 		"another's IPv4":   {packet(other.IPv4, self.IPv4), []string{"wrong_source"}},
 		"another's IPv6":   {packet(other.IPv6, self.IPv6), []string{"wrong_source"}},
 		"mapped source":    {packet(mapped, self.IPv6), []string{"wrong_source"}},
-		"for another":      {packet(peer.IPv4, other.IPv4), []string{"wrong_destination"}},
-		"for the LAN":      {packet(peer.IPv4, netip.MustParseAddr("192.168.1.1")), []string{"wrong_destination"}},
+		"for another":      {packet(friend.IPv4, other.IPv4), []string{"wrong_destination"}},
+		"for the LAN":      {packet(friend.IPv4, netip.MustParseAddr("192.168.1.1")), []string{"wrong_destination"}},
 		"empty":            {nil, []string{"malformed"}},
 		"cut IPv4":         {v4[:22], []string{"malformed"}},
 		"cut IPv6":         {v6[:42], []string{"malformed"}},
@@ -61,7 +61,7 @@ func TestInbound(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFilter()
-			assert.Equal(t, c.drop == nil, f.Inbound(peer.ID, c.packet))
+			assert.Equal(t, c.drop == nil, f.Inbound(friend.ID, c.packet))
 			assert.Equal(t, c.drop, dropped(f))
 		})
 	}
@@ -69,18 +69,18 @@ func TestInbound(t *testing.T) {
 
 func TestOutbound(t *testing.T) {
 	f := newFilter()
-	assert.True(t, f.Outbound(peer.ID, packet(self.IPv4, peer.IPv4)))
-	assert.False(t, f.Outbound(peer.ID, packet(other.IPv4, peer.IPv4)))
-	assert.False(t, f.Outbound(peer.ID, packet(self.IPv4, other.IPv4)))
+	assert.True(t, f.Outbound(friend.ID, packet(self.IPv4, friend.IPv4)))
+	assert.False(t, f.Outbound(friend.ID, packet(other.IPv4, friend.IPv4)))
+	assert.False(t, f.Outbound(friend.ID, packet(self.IPv4, other.IPv4)))
 	assert.Equal(t, []string{"wrong_source", "wrong_destination"}, dropped(f))
 }
 
 func TestOnlyCurrentMembersPass(t *testing.T) {
-	p := packet(peer.IPv4, self.IPv4)
-	assert.False(t, NewFilter(self.ID).Inbound(peer.ID, p))
+	p := packet(friend.IPv4, self.IPv4)
+	assert.False(t, NewFilter(self.ID).Inbound(friend.ID, p))
 	f := newFilter()
-	f.SetMembers(slices.Values([]Member{self, other}))
-	assert.False(t, f.Inbound(peer.ID, p))
+	f.Set(Compile(nil, Session{Members: []Member{self, other}}))
+	assert.False(t, f.Inbound(friend.ID, p))
 }
 
 func TestEveryReasonHasAName(t *testing.T) {
@@ -90,18 +90,18 @@ func TestEveryReasonHasAName(t *testing.T) {
 }
 
 func TestJudgingDoesNotAllocate(t *testing.T) {
-	f, p := newFilter(), packet(peer.IPv6, self.IPv6)
+	f, p := newFilter(), packet(friend.IPv6, self.IPv6)
 	assert.Zero(t, testing.AllocsPerRun(100, func() {
-		f.Inbound(peer.ID, p)
-		f.Outbound(peer.ID, p)
+		f.Inbound(friend.ID, p)
+		f.Outbound(friend.ID, p)
 	}))
 }
 
 func FuzzInbound(f *testing.F) {
-	f.Add(packet(peer.IPv4, self.IPv4))
-	f.Add(packet(peer.IPv6, self.IPv6))
+	f.Add(packet(friend.IPv4, self.IPv4))
+	f.Add(packet(friend.IPv6, self.IPv6))
 	f.Fuzz(func(t *testing.T, p []byte) {
 		filter := newFilter()
-		assert.False(t, filter.Inbound(peer.ID, p) && filter.Inbound(other.ID, p), "a packet has one sender")
+		assert.False(t, filter.Inbound(friend.ID, p) && filter.Inbound(other.ID, p), "a packet has one sender")
 	})
 }

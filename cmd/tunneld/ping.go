@@ -99,4 +99,7 @@ func printPingSummary(p *printer, run pingReport) {
 	if run.Pong != nil && run.Reason != "" {
 		p.line("%s", explainPath(run.Peer.Name, run.Path, run.Reason))
 	}
+	if run.Pong != nil && run.Policy != "" {
+		p.line("%s", run.Policy)
+	}
 }

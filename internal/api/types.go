@@ -145,4 +145,6 @@ type Pong struct {
 	Endpoint string  `json:"endpoint"`
 	RTTms    float64 `json:"rtt_ms"`
 	Reason   string  `json:"reason,omitempty"`
+	// Policy says what the policy keeps apps from sending to the peer, if anything.
+	Policy string `json:"policy,omitempty"`
 }

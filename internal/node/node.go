@@ -3,7 +3,7 @@
 // new feature is one more part, and plugs in with
 //
 //   - ledger.follow to react to a change of the roster, and ledger.change to make one;
-//   - mux.Handle to serve a kind of stream, and gate.authorize to say who may open it;
+//   - mux.Handle to serve a kind of stream, and guard.admit to hold it to the policy;
 //   - a field of pb.Control and a topic to exchange control messages;
 //   - a reporter to add to the status, and a checker to add to doctor;
 //   - Node.onClose to undo its work.
@@ -74,6 +74,7 @@ func (c *core) hosting() bool { return c.self == c.host }
 type Node struct {
 	*core
 	transport  *transport
+	guard      *guard
 	servers    *servers
 	control    *control
 	advertiser *advertiser // the host's
@@ -148,7 +149,9 @@ func (n *Node) listen(pass []byte) (err error) {
 // assemble starts the parts that need a roster.
 func (n *Node) assemble() error {
 	t := n.transport
-	tunnel, err := newTunnel(n.core, t.mux)
+	n.guard = newGuard(n.core)
+	n.onClose(n.guard.close)
+	tunnel, err := newTunnel(n.core, t.mux, n.guard.filter)
 	if err != nil {
 		return err
 	}
@@ -169,12 +172,13 @@ func (n *Node) assemble() error {
 		n.tasks.start((&sweeper{core: n.core, transport: t, servers: n.servers}).run)
 	}
 
+	n.ledger.follow(n.guard.follow)
 	n.ledger.follow(tunnel.follow)
 	n.ledger.follow(t.follow)
 	n.ledger.follow(control.follow)
 	n.ledger.follow(n.followSelf)
 
-	n.reporters = append(n.reporters, n.servers.report, attendance.report, t.report, n.reportClones)
+	n.reporters = append(n.reporters, n.servers.report, attendance.report, n.guard.report, t.report, n.reportClones)
 
 	t.gate.open.Store(true)
 	n.servers.start()

@@ -42,6 +42,7 @@ func (n *Node) Ping(ctx context.Context, peer string) (api.Pong, error) {
 		Endpoint: path.Endpoint,
 		RTTms:    milliseconds(path.RTT),
 		Reason:   path.Reason,
+		Policy:   n.guard.limits(m.ID, m.Name),
 	}, nil
 }
 

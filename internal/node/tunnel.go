@@ -8,18 +8,15 @@ import (
 	"tunneld/identity"
 	"tunneld/internal/roster"
 	"tunneld/mux"
-	"tunneld/policy"
 )
 
-// A tunnel is the way of IP packets: the interface, the filter, and the
-// packets streams.
+// A tunnel is the way of IP packets: the interface and the packets streams.
 type tunnel struct {
 	router  *router
-	filter  *policy.Filter
 	packets *mux.Tunnel
 }
 
-func newTunnel(c *core, m *mux.Mux) (*tunnel, error) {
+func newTunnel(c *core, m *mux.Mux, filter mux.Filter) (*tunnel, error) {
 	r := c.ledger.current()
 	self, _ := r.Member(c.self)
 	device, err := c.OpenDevice([]netip.Prefix{
@@ -29,23 +26,16 @@ func newTunnel(c *core, m *mux.Mux) (*tunnel, error) {
 	if err != nil {
 		return nil, err
 	}
-	router, filter := &router{core: c}, policy.NewFilter(c.self)
+	router := &router{core: c}
 	router.load(r)
 	packets, err := mux.NewTunnel(m, mux.TunnelConfig{Device: device, Router: router, Filter: filter})
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the tunnel: %w", err)
 	}
-	return &tunnel{router, filter, packets}, nil
+	return &tunnel{router, packets}, nil
 }
 
 func (t *tunnel) follow(_, r *roster.Roster) {
-	t.filter.SetMembers(func(yield func(policy.Member) bool) {
-		for m := range r.Members() {
-			if !yield(policy.Member{ID: m.ID, IPv4: m.IPv4, IPv6: m.IPv6}) {
-				return
-			}
-		}
-	})
 	t.router.load(r)
 	t.packets.Refresh()
 }

@@ -1,0 +1,178 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"tunneld/identity"
+)
+
+// CheckNames returns what makes the policy unfit for the session: names that
+// stand for nobody, and members' addresses in the place of their names.
+// gone says what became of a name that is no longer in use, or returns "".
+func (r *Rules) CheckNames(gone func(name string) string) (problems Problems) {
+	for name, line := range byLine(r.policy.Names()) {
+		if r.named(name) == nil && !problems.full() {
+			problems.add(line, "no member is named %q%s", name, cmp.Or(gone(name), suggest(name, r.memberNames)))
+		}
+	}
+	for s, line := range r.policy.mentions {
+		inside := func(n netip.Prefix) bool { return n.Bits() <= s.network.Bits() && n.Overlaps(s.network) }
+		if len(r.policy.to[s]) > 0 && slices.ContainsFunc(r.session.Ranges, inside) {
+			problems.add(line, "%s lies among the members' addresses, which can change hands; use names, groups or tags", s.network)
+		}
+	}
+	return problems.sorted()
+}
+
+// RunTests returns the policy's tests that fail.
+func (r *Rules) RunTests() (problems Problems) {
+	for _, t := range r.policy.tests {
+		if failure := r.run(t); failure != "" {
+			problems.add(t.line, "the test fails: %s", failure)
+		}
+	}
+	return problems
+}
+
+func (r *Rules) run(t test) (failure string) {
+	to, err := r.target(t.to, r.named)
+	if err != nil {
+		return err.Error()
+	}
+	switch v := r.decide(r.named(t.from.name), to, t.service); {
+	case v.Allowed == t.allow:
+		return ""
+	case v.Allowed:
+		return fmt.Sprintf("rule %d, on line %d, lets %s reach %s on %s", v.Rule, v.Line, t.from.name, to, t.service)
+	}
+	return fmt.Sprintf("no rule lets %s reach %s on %s", t.from.name, to, t.service)
+}
+
+// Warnings returns the tags and networks that select nothing as yet.
+func (r *Rules) Warnings() (warnings Problems) {
+	tags := map[string]bool{}
+	for _, m := range r.session.Members {
+		for _, tag := range m.Tags {
+			tags[tag] = true
+		}
+	}
+	for tag, line := range byLine(r.policy.mentioned(selectTag)) {
+		if !tags[tag] && !warnings.full() {
+			warnings.add(line, "no member has the tag %q yet%s", tag, suggest(tag, maps.Keys(tags)))
+		}
+	}
+	for s, line := range r.policy.mentions {
+		if s.kind == selectNetwork && len(r.policy.to[s]) > 0 && !isPublic(s.network.Addr()) && !slices.ContainsFunc(r.subnets, s.network.Overlaps) {
+			warnings.add(line, "no approved route leads to %s yet", s.network)
+		}
+	}
+	return warnings.sorted()
+}
+
+// Explain judges a flow between ends that a user typed. Each is a member's
+// present name or its address; to may also be another address or "internet".
+func (r *Rules) Explain(from, to string, s Service) (Verdict, error) {
+	var ends [2]place
+	for i, text := range []string{from, to} {
+		end, err := parseSelector(text)
+		if err != nil {
+			return Verdict{}, err
+		}
+		if ends[i], err = r.target(end, r.called); err != nil {
+			return Verdict{}, err
+		}
+	}
+	if ends[0].member == nil {
+		return Verdict{}, fmt.Errorf("%s is no member, and only members can open a flow", ends[0])
+	}
+	return r.decide(ends[0].member, ends[1], s), nil
+}
+
+// Ports returns what one member may reach of another, as rules spell it.
+func (r *Rules) Ports(from, to identity.ID) (ports []string) {
+	source, target := r.byID[from], r.byID[to]
+	switch {
+	case source == nil || target == nil:
+		return nil
+	case r.policy == nil:
+		return []string{"*"}
+	}
+	for i := range r.between(source, place{member: target}) {
+		for _, p := range r.policy.rules[i].ports {
+			if p.protocol == protoAny {
+				return []string{"*"}
+			}
+			ports = append(ports, p.String())
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
+}
+
+// target finds the one place that s stands for.
+func (r *Rules) target(s selector, find func(name string) *Member) (place, error) {
+	switch {
+	case s.kind == selectInternet:
+		return place{internet: true}, nil
+	case s.kind == selectName:
+		if m := find(s.name); m != nil {
+			return place{member: m}, nil
+		}
+		return place{}, fmt.Errorf("no member is named %q%s", s.name, suggest(s.name, r.memberNames))
+	case !s.network.IsSingleIP():
+		return place{}, fmt.Errorf(`name one member, one address or %q, not a group, tag or network`, "internet")
+	}
+	if p, ok := r.anywhere(s.network.Addr()); ok {
+		return p, nil
+	}
+	if within(r.session.Ranges, s.network.Addr()) {
+		return place{}, fmt.Errorf("no member has the address %s", s.network.Addr())
+	}
+	return place{addr: s.network.Addr()}, nil // as it will be once a route leads there
+}
+
+func (p place) String() string {
+	switch {
+	case p.member != nil:
+		return p.member.Name
+	case p.addr.IsValid():
+		return p.addr.String()
+	}
+	return "the internet"
+}
+
+// named returns the member that the policy means by a name.
+func (r *Rules) named(name string) *Member { return r.byID[r.session.Names[name]] }
+
+// called returns the member that has a name now.
+func (r *Rules) called(name string) *Member {
+	if i := slices.IndexFunc(r.session.Members, func(m Member) bool { return m.Name == name }); i >= 0 {
+		return &r.session.Members[i]
+	}
+	return nil
+}
+
+func (r *Rules) memberNames(yield func(string) bool) {
+	for _, m := range r.session.Members {
+		if !yield(m.Name) {
+			return
+		}
+	}
+}
+
+// byLine yields names in the order of their lines.
+func byLine(lines map[string]int) iter.Seq2[string, int] {
+	return func(yield func(string, int) bool) {
+		order := func(a, b string) int { return cmp.Or(lines[a]-lines[b], cmp.Compare(a, b)) }
+		for _, name := range slices.SortedFunc(maps.Keys(lines), order) {
+			if !yield(name, lines[name]) {
+				return
+			}
+		}
+	}
+}

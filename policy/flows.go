@@ -1,0 +1,184 @@
+package policy
+
+import (
+	"net/netip"
+	"sync"
+	"time"
+)
+
+const (
+	// MaxFlows is how many flows with one peer are remembered for packets that
+	// it sent, and as many again for packets sent to it. Past that, a new flow
+	// takes the place of an idle one.
+	MaxFlows = 8192
+	// maxFragmented is how many fragmented packets may be under way with a peer.
+	maxFragmented = 64
+	// evictionSample is among how many flows the idlest is looked for.
+	evictionSample = 8
+
+	// Age is counted in sweeps, which spares each packet a look at the clock.
+	sweepInterval  = 30 * time.Second
+	connectionLife = uint16(5 * 24 * time.Hour / sweepInterval) // of established TCP
+	flowLife       = uint16(3 * time.Minute / sweepInterval)
+)
+
+// A side is the near or the far end of the tunnel.
+type side uint8
+
+const (
+	local side = iota
+	remote
+)
+
+func (s side) other() side { return s ^ 1 }
+
+// A flowKey is the same for both directions. It has no padding and no
+// pointers, so that it is hashed in one go.
+type flowKey struct {
+	addrs    [2][16]byte // by side
+	ports    [2]uint16
+	protocol protocol
+	is4      uint16
+}
+
+func (k *flowKey) set(h *header, sender side) {
+	k.addrs[sender&1], k.addrs[sender.other()&1] = h.src.As16(), h.dst.As16()
+	k.ports[sender&1], k.ports[sender.other()&1] = h.srcPort, h.dstPort
+	if k.protocol = h.protocol; h.src.Is4() {
+		k.is4 = 1
+	}
+}
+
+func (k *flowKey) addr(s side) netip.Addr {
+	addr := netip.AddrFrom16(k.addrs[s])
+	if k.is4 == 1 {
+		return addr.Unmap()
+	}
+	return addr
+}
+
+func (k *flowKey) service(opener side) Service {
+	if k.protocol == protoICMP {
+		return Service{protocol: protoICMP}
+	}
+	return Service{k.protocol, k.ports[opener.other()]}
+}
+
+type flow struct {
+	version uint64 // of the rules that allowed stems from
+	allowed bool
+	opener  side
+	payer   side     // the sender of the first packet seen, in whose share it counts
+	flags   [2]uint8 // every TCP flag that each side has sent
+	idle    uint16   // sweeps since the last packet
+}
+
+func (f *flow) saw(h *header, sender side) {
+	f.idle = 0
+	f.flags[sender&1] |= h.flags
+}
+
+func (f *flow) life() uint16 {
+	both, either := f.flags[local]&f.flags[remote], f.flags[local]|f.flags[remote]
+	if both&(tcpACK|tcpFIN) == tcpACK && either&tcpRST == 0 {
+		return connectionLife
+	}
+	return flowLife
+}
+
+// A fragmented is a packet whose first fragment passed.
+type fragmented struct {
+	src, dst netip.Addr
+	id       uint32
+}
+
+// A flowTable is the state of the traffic with one peer. Its methods, but for
+// sweep and close, need it locked. While it is empty it has no timer.
+type flowTable struct {
+	sync.Mutex
+	flows   map[flowKey]*flow
+	shares  [2]int // by payer
+	sweeper *time.Timer
+	closed  bool
+
+	fragments    []fragmented // a ring
+	nextFragment int
+}
+
+func (t *flowTable) put(key *flowKey, f *flow) {
+	if t.closed {
+		return
+	}
+	if t.flows == nil {
+		t.flows, t.sweeper = map[flowKey]*flow{}, time.AfterFunc(sweepInterval, t.sweep)
+	}
+	t.remove(*key)
+	if t.shares[f.payer] == MaxFlows {
+		t.remove(t.idlest(f.payer))
+	}
+	t.flows[*key] = f
+	t.shares[f.payer]++
+}
+
+func (t *flowTable) remove(key flowKey) {
+	if f := t.flows[key]; f != nil {
+		t.shares[f.payer]--
+		delete(t.flows, key)
+	}
+}
+
+// idlest picks, of a few of payer's flows, the one that would expire first.
+func (t *flowTable) idlest(payer side) (idlest flowKey) {
+	seen, least := 0, 0
+	for key, f := range t.flows {
+		if f.payer != payer {
+			continue
+		}
+		if left := int(f.life()) - int(f.idle); seen == 0 || left < least {
+			idlest, least = key, left
+		}
+		if seen++; seen == evictionSample {
+			break
+		}
+	}
+	return idlest
+}
+
+func (t *flowTable) expectFragments(h *header) {
+	packet := fragmented{h.src, h.dst, h.fragmentID}
+	if len(t.fragments) < maxFragmented {
+		t.fragments = append(t.fragments, packet)
+		return
+	}
+	t.fragments[t.nextFragment] = packet
+	t.nextFragment = (t.nextFragment + 1) % maxFragmented
+}
+
+func (t *flowTable) sweep() {
+	t.Lock()
+	defer t.Unlock()
+	for key, f := range t.flows {
+		if f.idle++; f.idle > f.life() {
+			t.remove(key)
+		}
+	}
+	if len(t.flows) == 0 {
+		t.empty()
+	} else {
+		t.sweeper.Reset(sweepInterval)
+	}
+}
+
+func (t *flowTable) empty() {
+	if t.sweeper != nil {
+		t.sweeper.Stop()
+	}
+	t.flows, t.shares, t.sweeper, t.fragments, t.nextFragment = nil, [2]int{}, nil, nil, 0
+}
+
+func (t *flowTable) close() {
+	t.Lock()
+	defer t.Unlock()
+	t.closed = true
+	t.empty()
+}

@@ -1,0 +1,110 @@
+package policy
+
+import "slices"
+
+// firstEphemeralPort is where Linux starts to pick clients' ports. Other
+// systems start higher.
+const firstEphemeralPort = 32768
+
+// track judges a packet by the flows with p, whose table is locked.
+func (v *view) track(p peer, h *header, sender side) Reason {
+	var key flowKey
+	key.set(h, sender)
+	f := p.table.flows[key]
+	if f != nil && f.version == v.version && f.allowed && h.role == roleAny {
+		f.saw(h, sender)
+		return pass
+	}
+	ends, reason := v.locate(p, &key, sender)
+	switch {
+	case reason != pass:
+		return reason
+	case v.policy == nil && ends[local].member != nil && ends[remote].member != nil:
+		return pass
+	case h.role == roleError:
+		return v.related(p, h, sender)
+	case h.role == roleFragment:
+		if !slices.Contains(p.table.fragments, fragmented{h.src, h.dst, h.fragmentID}) {
+			return StrayFragment
+		}
+		return pass
+	case f == nil:
+	case h.role == roleOpener && (f.opener != sender || h.protocol == protoTCP):
+	case v.stillAllowed(p, &key, f):
+		f.saw(h, sender)
+		return pass
+	case h.protocol == protoTCP:
+		f.idle = 0 // remembered, so that it is not taken up again the other way round
+		return Revoked
+	}
+	return v.open(p, &key, ends, h, sender)
+}
+
+// locate finds the ends of a flow, each of which must belong on its side.
+func (v *view) locate(p peer, key *flowKey, sender side) (ends [2]place, _ Reason) {
+	var found [2]bool
+	ends[remote], found[remote] = v.behind(p.Member, key.addr(remote))
+	if p.Gateway == v.self.ID {
+		ends[local], found[local] = v.anywhere(key.addr(local))
+	} else {
+		ends[local], found[local] = v.behind(v.self, key.addr(local))
+	}
+	for _, s := range [...]side{sender, sender.other()} {
+		if !found[s] {
+			return ends, misplaced(s, sender)
+		}
+	}
+	return ends, pass
+}
+
+func (v *view) mayOpen(key *flowKey, ends [2]place, opener side) bool {
+	return v.decide(ends[opener].member, ends[opener.other()], key.service(opener)).Allowed
+}
+
+// stillAllowed judges a flow anew if the rules have changed.
+func (v *view) stillAllowed(p peer, key *flowKey, f *flow) bool {
+	if f.version != v.version {
+		ends, reason := v.locate(p, key, f.opener)
+		f.version, f.allowed = v.version, reason == pass && v.mayOpen(key, ends, f.opener)
+	}
+	return f.allowed
+}
+
+func (v *view) open(p peer, key *flowKey, ends [2]place, h *header, sender side) Reason {
+	opener := sender
+	if h.fromServer() {
+		opener = sender.other()
+	}
+	switch {
+	case v.mayOpen(key, ends, opener):
+		f := &flow{version: v.version, allowed: true, opener: opener, payer: sender}
+		f.saw(h, sender)
+		p.table.put(key, f)
+		return pass
+	case ends[sender].member == nil:
+		return NotAReply
+	}
+	return NoRule
+}
+
+// fromServer reports whether a segment of a TCP connection that we do not know,
+// as after a restart, comes from the end that accepted it. Such a segment may
+// pass as a reply: it opens no connection, and reaches only clients' ports.
+func (h *header) fromServer() bool {
+	return h.flags&tcpACK != 0 && h.srcPort < firstEphemeralPort && h.dstPort >= firstEphemeralPort
+}
+
+// related passes an ICMP error that returns to the sender of a packet of an
+// open flow. It does not keep the flow alive.
+func (v *view) related(p peer, h *header, sender side) Reason {
+	var quoted header
+	if quoted.readAddresses(h.payload) < 0 || quoted.readRest(h.payload, true) != pass || quoted.src != h.dst {
+		return UnrelatedError
+	}
+	var key flowKey
+	key.set(&quoted, sender.other())
+	if f := p.table.flows[key]; f == nil || !v.stillAllowed(p, &key, f) {
+		return UnrelatedError
+	}
+	return pass
+}
