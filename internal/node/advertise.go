@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"tunneld/identity"
@@ -34,6 +35,7 @@ type advertiser struct {
 	*core
 	given   []endpoint // by --advertise
 	direct  bool
+	closed  sync.Once
 	builtIn bool               // the session began with an embedded server
 	server  *rendezvous.Server // nil unless embedded
 	port    uint16             // the node's
@@ -196,9 +198,10 @@ func isLocalAddress(hostPort string) bool {
 	return err == nil && !underlay.Public(addr.Addr())
 }
 
-func (a *advertiser) close() error {
-	if a.server == nil {
-		return nil
+// close stops the embedded server, unless it was dropped before.
+func (a *advertiser) close() (err error) {
+	if a.server != nil {
+		a.closed.Do(func() { err = a.server.Close() })
 	}
-	return a.server.Close()
+	return err
 }

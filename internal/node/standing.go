@@ -32,14 +32,19 @@ func (n *Node) Outdated() <-chan struct{} { return n.standing.Done() }
 // Done is closed when Close begins.
 func (n *Node) Done() <-chan struct{} { return n.tasks.ctx.Done() }
 
-// followSelf notices when the roster outdates the node.
-func (c *core) followSelf(before, after *roster.Roster) {
+// followSelf notices when the roster outdates the node, and ends its links
+// without waiting for peers to say that they have.
+func (n *Node) followSelf(before, after *roster.Roster) {
 	if before == nil {
 		return
 	}
-	was, _ := before.Member(c.self)
-	if now, _ := after.Member(c.self); now.IPv4 != was.IPv4 {
-		c.outdate()
+	was, _ := before.Member(n.self)
+	if now, _ := after.Member(n.self); now.IPv4 == was.IPv4 {
+		return
+	}
+	n.outdate()
+	for _, peer := range n.transport.mux.Linked() {
+		n.transport.drop(peer)
 	}
 }
 
