@@ -93,7 +93,7 @@ func (b *bind) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (int, e
 	packets, last := 0, 0
 	for i, size := range sizes[:n] {
 		if size > device.MessageKeepaliveSize && isTransport(bufs[i]) {
-			packets, last = packets+1, i
+			packets, last = packets+weight(size), i
 		}
 	}
 	if packets > 0 {

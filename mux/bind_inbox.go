@@ -5,12 +5,13 @@ import (
 	"sync"
 
 	"golang.zx2c4.com/wireguard/conn"
+	"golang.zx2c4.com/wireguard/device"
 )
 
 const (
 	maxInboxDatagrams = 2048
 	maxInboxBytes     = 3 << 20
-	maxKeptSlotSize   = 10 << 10 // a slot's buffer is reused up to this size
+	maxKeptSlotSize   = 2 << 10 // larger datagrams borrow from largeSlots
 )
 
 // An inbox takes datagrams from any goroutine to WireGuard's one receiver.
@@ -30,6 +31,31 @@ type inbox struct {
 type inboxSlot struct {
 	from *endpoint
 	data []byte
+	// large holds the datagram instead, if it is set.
+	large *[]byte
+}
+
+var largeSlots = sync.Pool{New: func() any { return new(make([]byte, 0, device.MaxMessageSize)) }}
+
+func (s *inboxSlot) fill(from *endpoint, datagram []byte) {
+	into := &s.data
+	if len(datagram) > maxKeptSlotSize {
+		s.large = largeSlots.Get().(*[]byte)
+		into = s.large
+	}
+	s.from, *into = from, append((*into)[:0], datagram...)
+}
+
+// empty moves the datagram to b, and returns its size.
+func (s *inboxSlot) empty(b *batch) int {
+	if s.large == nil {
+		b.add(s.from, s.data)
+	} else {
+		b.add(s.from, *s.large)
+		largeSlots.Put(s.large)
+	}
+	s.from, s.large = nil, nil
+	return b.sizes[b.n-1]
 }
 
 // A batch is the arguments of a [conn.ReceiveFunc], n of them filled.
@@ -38,13 +64,16 @@ type batch struct {
 	sizes []int
 	from  []conn.Endpoint
 	n     int
+	bytes int
 }
 
-func (b *batch) full() bool { return b.n == len(b.bufs) }
+// full also holds after a train or two, so that WireGuard's workers share them.
+func (b *batch) full() bool { return b.n == len(b.bufs) || b.bytes >= 96<<10 }
 
 func (b *batch) add(from *endpoint, datagram []byte) {
 	b.sizes[b.n], b.from[b.n] = copy(b.bufs[b.n], datagram), from
 	b.n++
+	b.bytes += len(datagram)
 }
 
 func newInbox() *inbox {
@@ -67,8 +96,7 @@ func (in *inbox) put(from *endpoint, datagrams ...[]byte) {
 		if !in.waiting.full() {
 			in.waiting.add(from, d)
 		} else if in.count < len(in.ring) && in.bytes+len(d) <= maxInboxBytes {
-			slot := &in.ring[(in.head+in.count)%len(in.ring)]
-			slot.from, slot.data = from, append(slot.data[:0], d...)
+			in.ring[(in.head+in.count)%len(in.ring)].fill(from, d)
 			in.count++
 			in.bytes += len(d)
 		}
@@ -82,15 +110,9 @@ func (in *inbox) take(b batch) (int, error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for in.count > 0 && !b.full() {
-		slot := &in.ring[in.head]
-		b.add(slot.from, slot.data)
+		in.bytes -= in.ring[in.head].empty(&b)
 		in.head = (in.head + 1) % len(in.ring)
 		in.count--
-		in.bytes -= len(slot.data)
-		slot.from = nil
-		if cap(slot.data) > maxKeptSlotSize {
-			slot.data = nil
-		}
 	}
 	if in.count == 0 {
 		in.head = 0

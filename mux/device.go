@@ -12,6 +12,7 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
+	"tunneld/internal/wire"
 )
 
 // readErrorPause keeps a device whose reads all fail from taking a core.
@@ -27,6 +28,7 @@ type filteredDevice struct {
 	events            chan tun.Event
 	inbound, outbound *window
 	close             func() error
+	trains            bool // the Device takes them
 	failing           bool // the last read failed
 }
 
@@ -41,6 +43,7 @@ func newFilteredDevice(t *Tunnel, dev tun.Device, filter Filter) *filteredDevice
 		outbound: newWindow(t.ctx.Done()),
 		close:    sync.OnceValue(dev.Close),
 	}
+	d.carryTrains()
 	go d.forwardEvents()
 	return d
 }
@@ -82,7 +85,7 @@ func (d *filteredDevice) Read(bufs [][]byte, sizes []int, offset int) (n int, er
 	var route routeCache
 	for i, size := range sizes[:n] {
 		if d.passOutbound(&route, bufs[i][offset:][:size], released) {
-			packets, last = packets+1, i
+			packets, last = packets+weight(size), i
 		} else {
 			sizes[i] = 0
 		}
@@ -151,6 +154,9 @@ func (d *filteredDevice) Write(bufs [][]byte, offset int) (int, error) {
 // WireGuard's own check knows nothing of idle peers, so it would let a peer
 // with a wide prefix use their addresses.
 func (d *filteredDevice) passInbound(route *routeCache, message, packet []byte) bool {
+	if len(packet) >= wire.MinTrain && !d.trains {
+		return false
+	}
 	src, _ := packetAddrs(packet)
 	if !route.find(d.tunnel, src) || route.peer == nil || !route.peer.shake.owns(message) {
 		return false

@@ -28,11 +28,12 @@ type offer struct {
 type terms struct {
 	key       device.NoisePublicKey
 	nonce     uint64
+	trains    bool
 	preshared [32]byte
 }
 
-func marshalOffer(key device.NoisePublicKey, nonce uint64) ([]byte, error) {
-	return proto.Marshal(&pb.PacketsOffer{PublicKey: key[:], Nonce: nonce})
+func marshalOffer(t terms) ([]byte, error) {
+	return proto.Marshal(&pb.PacketsOffer{PublicKey: t.key[:], Nonce: t.nonce, Trains: t.trains})
 }
 
 func parseOffer(message []byte) (terms, error) {
@@ -43,7 +44,7 @@ func parseOffer(message []byte) (terms, error) {
 	if len(m.PublicKey) != device.NoisePublicKeySize {
 		return terms{}, fmt.Errorf("a WireGuard key has %d bytes, not %d", device.NoisePublicKeySize, len(m.PublicKey))
 	}
-	return terms{key: device.NoisePublicKey(m.PublicKey), nonce: m.Nonce}, nil
+	return terms{key: device.NoisePublicKey(m.PublicKey), nonce: m.Nonce, trains: m.Trains}, nil
 }
 
 func readOffer(s *Stream) (*offer, error) {

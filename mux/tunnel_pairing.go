@@ -121,7 +121,8 @@ func (pr *pairing) exchange() (*offer, error) {
 // sendOffer also makes the pairing s's owner.
 func (pr *pairing) sendOffer(s *Stream) error {
 	context.AfterFunc(pr.ctx, func() { s.Close() })
-	message, err := marshalOffer(pr.peer.tunnel.engine.publicKey, pr.nonce)
+	t := pr.peer.tunnel
+	message, err := marshalOffer(terms{key: t.engine.publicKey, nonce: pr.nonce, trains: t.device.trains})
 	if err != nil {
 		return err
 	}
@@ -166,6 +167,7 @@ func (pr *pairing) install(terms terms) {
 		return
 	}
 	pr.terms, pr.wg = terms, wg
+	p.trains.Store(terms.trains)
 	if early := p.shake.begin(); early != nil {
 		p.tunnel.bind.inbox.put(&p.endpoint, early)
 	}

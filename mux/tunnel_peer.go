@@ -26,6 +26,7 @@ type tunnelPeer struct {
 	traffic atomic.Pointer[counters] // the link's, once there is one
 	held    []heldPacket             // guarded by Tunnel.mu
 	flowing atomic.Bool              // packets go straight to WireGuard
+	trains  atomic.Bool              // the peer takes them
 	used    atomic.Bool              // a packet has passed since this was last cleared
 }
 

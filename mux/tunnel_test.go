@@ -344,18 +344,18 @@ func TestFileSourceReadsOnAfterInterrupt(t *testing.T) {
 }
 
 func TestOfferEncoding(t *testing.T) {
-	message, err := marshalOffer(device.NoisePublicKey{0xaa}, 7)
+	message, err := marshalOffer(terms{key: device.NoisePublicKey{0xaa}, nonce: 7})
 	require.NoError(t, err)
 	assert.Equal(t, "0a20aa"+strings.Repeat("00", 31)+"110700000000000000", hex.EncodeToString(message))
 }
 
 func FuzzOffer(f *testing.F) {
-	seed, _ := marshalOffer(device.NoisePublicKey{1}, 2)
+	seed, _ := marshalOffer(terms{key: device.NoisePublicKey{1}, nonce: 2})
 	f.Add(seed)
 	f.Add(seed[:20])
 	f.Fuzz(func(t *testing.T, message []byte) {
 		if first, err := parseOffer(message); err == nil {
-			again, _ := marshalOffer(first.key, first.nonce)
+			again, _ := marshalOffer(first)
 			second, err := parseOffer(again)
 			require.NoError(t, err)
 			assert.Equal(t, first, second)

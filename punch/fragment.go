@@ -3,7 +3,6 @@ package punch
 import (
 	"encoding/binary"
 	"math/bits"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -20,9 +19,11 @@ const (
 	fragmentHeader = 9
 	maxPieces      = 64
 	// maxDatagram is the largest datagram that is sent or put together.
-	maxDatagram = 9216
-	// partials is how many of a peer's datagrams may be incomplete at once.
-	partials = 32
+	maxDatagram = 1<<16 - 1
+	// So many of a peer's datagrams may be incomplete at once: those of up to
+	// smallDatagram bytes, and larger ones.
+	smallPartials, largePartials = 32, 4
+	smallDatagram                = 2048
 )
 
 // fragments numbers the datagrams that we split for a peer, and joins the peer's.
@@ -30,15 +31,33 @@ type fragments struct {
 	lastID atomic.Uint32
 
 	mu    sync.Mutex
-	slots *[partials]partial
+	slots *[smallPartials + largePartials]partial
 }
 
 type partial struct {
 	id    uint32
 	count int
-	have  uint64 // a bit for each piece
-	data  []byte
+	have  uint64  // a bit for each piece
+	data  *buffer // nil while the slot is free
 }
+
+// A buffer holds a datagram that came in pieces.
+type buffer struct{ bytes []byte }
+
+var smallBuffers, largeBuffers = bufferPool(smallDatagram), bufferPool(maxDatagram)
+
+func bufferPool(size int) *sync.Pool {
+	return &sync.Pool{New: func() any { return &buffer{make([]byte, size)} }}
+}
+
+func poolFor(size int) *sync.Pool {
+	if size <= smallDatagram {
+		return smallBuffers
+	}
+	return largeBuffers
+}
+
+func (b *buffer) free() { poolFor(cap(b.bytes)).Put(b) }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
@@ -52,31 +71,38 @@ func putFragment(frame, datagram []byte, id uint32, index, count int) {
 	clear(piece[copy(piece, datagram[index*len(piece):]):])
 }
 
-// join takes a fragment. If that completes a datagram, it is appended to out.
-func (f *fragments) join(out, frame []byte) []byte {
+// join takes a fragment, and returns the datagram that it completes, or nil. The
+// caller frees it.
+func (f *fragments) join(frame []byte) *buffer {
 	if len(frame) <= fragmentHeader {
-		return out
+		return nil
 	}
 	id, size := binary.BigEndian.Uint32(frame[1:]), int(binary.BigEndian.Uint16(frame[5:]))
 	index, count, piece := int(frame[7]), int(frame[8]), frame[fragmentHeader:]
-	if size > maxDatagram || count > maxPieces || index >= count ||
-		len(piece) != ceilDiv(size, count) || index*len(piece) >= size {
-		return out
+	if count > maxPieces || index >= count || len(piece) != ceilDiv(size, count) || index*len(piece) >= size {
+		return nil
 	}
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.slots == nil {
-		f.slots = new([partials]partial)
+		f.slots = new([smallPartials + largePartials]partial)
 	}
-	slot := &f.slots[id%partials]
-	if slot.id != id || slot.count != count || len(slot.data) != size {
-		*slot = partial{id: id, count: count, data: slices.Grow(slot.data[:0], size)[:size]}
+	slot := &f.slots[id%smallPartials]
+	if size > smallDatagram {
+		slot = &f.slots[smallPartials+id%largePartials]
 	}
-	copy(slot.data[index*len(piece):], piece)
+	if slot.data == nil {
+		*slot = partial{data: poolFor(size).Get().(*buffer)}
+	}
+	if slot.id != id || slot.count != count || len(slot.data.bytes) != size {
+		slot.id, slot.count, slot.have, slot.data.bytes = id, count, 0, slot.data.bytes[:size]
+	}
+	copy(slot.data.bytes[index*len(piece):], piece)
 	if slot.have |= 1 << index; bits.OnesCount64(slot.have) < count {
-		return out
+		return nil
 	}
-	slot.have = 0
-	return append(out, slot.data...)
+	whole := slot.data
+	slot.data = nil
+	return whole
 }

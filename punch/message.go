@@ -49,7 +49,7 @@ func (m message) seal(key [32]byte, session identity.Session, to identity.ID) []
 
 // parseMessage reads a datagram without checking that it is authentic.
 func parseMessage(b []byte) (message, bool) {
-	if len(b) < headerSize+macSize || len(b) > maxDatagram || !isMessage(wire.Type(b[0])) {
+	if len(b) < headerSize+macSize || len(b) > smallDatagram || !isMessage(wire.Type(b[0])) {
 		return message{}, false
 	}
 	m := message{

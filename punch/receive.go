@@ -17,7 +17,7 @@ type receiver struct {
 	// Data is handed on in runs that came by one path.
 	path   *path
 	run    [][]byte
-	joined []byte // backs the datagrams of the run that came in pieces
+	joined []*buffer // the datagrams of the run that came in pieces
 }
 
 // receive reads conn until it is closed.
@@ -94,11 +94,11 @@ func (r *receiver) relayed(from hop, frame []byte) {
 
 func (r *receiver) data(datagram []byte) {
 	if wire.Type(datagram[0]) == wire.TypeFragment {
-		start := len(r.joined)
-		r.joined = r.path.peer.flow.fragments.join(r.joined, datagram)
-		if datagram = r.joined[start:]; len(datagram) == 0 {
+		whole := r.path.peer.flow.fragments.join(datagram)
+		if whole == nil {
 			return
 		}
+		r.joined, datagram = append(r.joined, whole), whole.bytes
 	}
 	if kind := wire.Type(datagram[0]); kind.WireGuard() || kind.QUIC() {
 		r.run = append(r.run, datagram)
@@ -110,6 +110,9 @@ func (r *receiver) flush() {
 		r.config.Deliver(r.path.peer.id, r.run)
 		r.path.heard.Store(int64(r.now()))
 		r.stir(r.path.peer)
+	}
+	for _, whole := range r.joined {
+		whole.free()
 	}
 	r.path, r.run, r.joined = nil, r.run[:0], r.joined[:0]
 }

@@ -114,6 +114,9 @@ func (b *batch) frame(size int) []byte {
 func (b *batch) split(datagram []byte) {
 	id := b.way.peer.flow.fragments.lastID.Add(1)
 	count := ceilDiv(len(datagram), b.way.size-fragmentHeader)
+	if count > maxPieces/4 {
+		b.flush() // so that its pieces leave, and arrive, in one batch
+	}
 	for index := range count {
 		putFragment(b.frame(fragmentHeader+ceilDiv(len(datagram), count)), datagram, id, index, count)
 	}

@@ -30,7 +30,7 @@ func sampleOffer() *pb.Punch {
 
 func TestGoldenMessages(t *testing.T) {
 	for want, got := range map[string][]byte{
-		"2001000000000000000000000000000000000000000000000000000000000000000000000000000002090600000000000000110700000000000000220470617373d897b3d240e62d8dfac7487551466e44": sealed(wire.TypePing, &pb.Punch{Stamp: 6, Token: 7, Pass: []byte("pass")}),
+		"2001000000000000000000000000000000000000000000000000000000000000000000000000000002090600000000000000110700000000000000220470617373d897b3d240e62d8dfac7487551466e44":                                                                             sealed(wire.TypePing, &pb.Punch{Stamp: 6, Token: 7, Pass: []byte("pass")}),
 		"24010000000000000000000000000000000000000000000000000000000000000000000000000000020907000000000000002a330906000000000000001108000000000000001801280130013a1200000000000000000000ffffc000020117db4002480350f80a9556986eb399a71667f5c36d9fb97dd5": sealed(wire.TypeOffer, sampleOffer()),
 	} {
 		assert.Equal(t, want, hex.EncodeToString(got))
@@ -70,7 +70,10 @@ func FuzzFragments(f *testing.F) {
 	f.Add([]byte("\x13\x00\x00\x00\x09\x00\x05\x00\x02hel"), []byte("\x13\x00\x00\x00\x09\x00\x05\x01\x02lo\x00"))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		var joiner fragments
-		assert.LessOrEqual(t, len(joiner.join(joiner.join(nil, first), second)), len(first)+len(second))
+		joiner.join(first)
+		if whole := joiner.join(second); whole != nil {
+			assert.LessOrEqual(t, len(whole.bytes), len(first)+len(second))
+		}
 	})
 }
 

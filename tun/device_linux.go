@@ -43,6 +43,9 @@ func Open(c Config) (*Interface, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up interface %s: %w", c.Name, err)
 	}
+	if !c.NoOffload {
+		device = newBatcher(device)
+	}
 	return newInterface(device), nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tunneld/internal/underlay"
+	"tunneld/internal/wire"
 )
 
 // addrGenNone is the kernel's IN6_ADDR_GEN_MODE_NONE.
@@ -28,6 +29,8 @@ func configure(c Config) error {
 	if err := netlink.LinkSetMTU(link, c.MTU); err != nil {
 		return fmt.Errorf("set the MTU: %w", err)
 	}
+	// A kernel too old for this makes longer runs, which are then cut.
+	_ = netlink.LinkSetGSOMaxSize(link, wire.MaxTrain)
 	// With no link-local address the kernel solicits no routers in the tunnel.
 	if err := netlink.LinkSetIP6AddrGenMode(link, addrGenNone); err != nil && !lacksIPv6(err) {
 		return fmt.Errorf("turn off link-local addresses: %w", err)

@@ -18,7 +18,7 @@ import (
 // The range of Config.MTU. Below MinMTU the kernel takes IPv6 off an interface.
 const (
 	MinMTU = 1280
-	MaxMTU = 65535
+	MaxMTU = 9000
 )
 
 // Open and Check wrap these in errors that say what to do next.
@@ -81,6 +81,17 @@ func newInterface(device wgtun.Device) *Interface {
 		close(events)
 		return device.Close()
 	})}
+}
+
+// CarryTrains has Read leave a long run of TCP segments as one packet whenever
+// whole says so, with the size of its segments in place of its checksum. It
+// reports whether the interface can, and so whether Write takes such packets.
+func (i *Interface) CarryTrains(whole func(packet []byte) bool) bool {
+	device, ok := i.Device.(interface{ carryTrains(func([]byte) bool) })
+	if ok {
+		device.carryTrains(whole)
+	}
+	return ok
 }
 
 // Events yields one EventUp, and is closed by Close. The link is not watched,

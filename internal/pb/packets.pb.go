@@ -28,7 +28,9 @@ type PacketsOffer struct {
 	PublicKey []byte `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
 	// Drawn each time the sender begins afresh with this peer. It tells a second
 	// stream of the same attempt from a new attempt.
-	Nonce         uint64 `protobuf:"fixed64,2,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	Nonce uint64 `protobuf:"fixed64,2,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	// The sender takes runs of TCP segments as single packets.
+	Trains        bool `protobuf:"varint,3,opt,name=trains,proto3" json:"trains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -77,15 +79,23 @@ func (x *PacketsOffer) GetNonce() uint64 {
 	return 0
 }
 
+func (x *PacketsOffer) GetTrains() bool {
+	if x != nil {
+		return x.Trains
+	}
+	return false
+}
+
 var File_internal_pb_packets_proto protoreflect.FileDescriptor
 
 const file_internal_pb_packets_proto_rawDesc = "" +
 	"\n" +
-	"\x19internal/pb/packets.proto\x12\atunneld\"C\n" +
+	"\x19internal/pb/packets.proto\x12\atunneld\"[\n" +
 	"\fPacketsOffer\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x01 \x01(\fR\tpublicKey\x12\x14\n" +
-	"\x05nonce\x18\x02 \x01(\x06R\x05nonceB\x15Z\x13tunneld/internal/pbb\x06proto3"
+	"\x05nonce\x18\x02 \x01(\x06R\x05nonce\x12\x16\n" +
+	"\x06trains\x18\x03 \x01(\bR\x06trainsB\x15Z\x13tunneld/internal/pbb\x06proto3"
 
 var (
 	file_internal_pb_packets_proto_rawDescOnce sync.Once

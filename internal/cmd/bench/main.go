@@ -22,7 +22,8 @@ type section struct {
 }
 
 var sections = []section{
-	{"throughput", "one TCP stream, beside stock wireguard-go at the same MTU", throughput},
+	{"throughput", "speed, delay and memory, beside stock wireguard-go at the same MTU", throughput},
+	{"idle", "a daemon's first minute with nothing to do", idle},
 	{"matrix", "from starting the daemon to traffic, once for each pair of NATs, 40 ms apart", matrix},
 	{"silences", "the longest gap in pings 20 ms apart across a fault, between two homes 40 ms apart", silences},
 }

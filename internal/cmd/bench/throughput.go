@@ -3,12 +3,9 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"net"
 	"net/netip"
-	"strconv"
-	"strings"
 	"time"
 
 	"tunneld/internal/lab"
@@ -19,45 +16,60 @@ type tunnel struct {
 	from, to *lab.Host
 	target   netip.Addr // of to, inside the tunnel
 	mtu      int
-	daemons  [2]*lab.Process
+	daemons  []*lab.Process
 }
 
-// A load is what a stream through a tunnel achieved and cost.
-type load struct {
-	gigabytes, seconds float64
-	cpu                time.Duration // of both daemons
-	idle, peak         float64       // resident megabytes of the receiver's daemon
+// A speed is what a tunnel achieved and cost.
+type speed struct {
+	one, eight, small  load
+	idleRTT, loadedRTT time.Duration
+	idle, peak         float64 // resident megabytes of the larger daemon
+}
+
+var speedColumns = table[speed]{
+	{"1 flow Gbit/s", func(s speed) float64 { return s.one.gbits() }},
+	{"CPU s/GB", func(s speed) float64 { return s.one.cpu.Seconds() / (s.one.Bytes / 1e9) }},
+	{"8 flows Gbit/s", func(s speed) float64 { return s.eight.gbits() }},
+	{"64 B kpkt/s", func(s speed) float64 { return s.small.Bytes / smallPacket / s.small.Seconds / 1e3 }},
+	{"idle RTT ms", func(s speed) float64 { return s.idleRTT.Seconds() * 1e3 }},
+	{"loaded RTT ms", func(s speed) float64 { return s.loadedRTT.Seconds() * 1e3 }},
+	{"idle MB", func(s speed) float64 { return s.idle }},
+	{"peak MB", func(s speed) float64 { return s.peak }},
 }
 
 func throughput(t lab.T, s settings) {
-	results := table[load]{
-		{"Gbit/s", func(l load) float64 { return 8 * l.gigabytes / l.seconds }},
-		{"CPU s/GB", func(l load) float64 { return l.cpu.Seconds() / l.gigabytes }},
-		{"idle MB", func(l load) float64 { return l.idle }},
-		{"peak MB", func(l load) float64 { return l.peak }},
-	}
-	results.header()
+	speedColumns.header()
 	var mtu int
-	ours, stock := make([]load, s.rounds), make([]load, s.rounds)
+	ours, stock, relayed := make([]speed, s.rounds), make([]speed, s.rounds), make([]speed, s.rounds)
 	for i := range s.rounds {
 		lab.Scope(t, func(t lab.T) {
-			tunnel := tunneldTunnel(t)
-			mtu, ours[i] = tunnel.mtu, tunnel.stream(t, s.duration)
+			tunnel := tunneldTunnel(t, false)
+			mtu, ours[i] = tunnel.mtu, tunnel.measure(t, s.duration)
 		})
-		results.row(fmt.Sprintf("  %d tunneld", i+1), ours[i])
-		lab.Scope(t, func(t lab.T) { stock[i] = wireGuardTunnel(t, mtu).stream(t, s.duration) })
-		results.row(fmt.Sprintf("  %d wireguard-go", i+1), stock[i])
+		speedColumns.row(fmt.Sprintf("  %d tunneld", i+1), ours[i])
+		lab.Scope(t, func(t lab.T) { stock[i] = wireGuardTunnel(t, mtu).measure(t, s.duration) })
+		speedColumns.row(fmt.Sprintf("  %d wireguard-go", i+1), stock[i])
+		lab.Scope(t, func(t lab.T) { relayed[i].one = tunneldTunnel(t, true).load(t, s.duration, nil) })
 	}
-	results.row(fmt.Sprintf("tunneld, MTU %d", mtu), ours...)
-	results.row(fmt.Sprintf("wireguard-go, MTU %d", mtu), stock...)
-	results.ratios("tunneld / wireguard-go", ours, stock)
+	speedColumns.row(fmt.Sprintf("tunneld, MTU %d", mtu), ours...)
+	speedColumns.row(fmt.Sprintf("wireguard-go, MTU %d", mtu), stock...)
+	speedColumns.ratios("tunneld / wireguard-go", ours, stock)
+	speedColumns[:2].row("tunneld, relayed", relayed...)
+	speedColumns[:2].ratios("relayed / direct", relayed, ours)
 }
 
-func tunneldTunnel(t lab.T) tunnel {
+func tunneldTunnel(t lab.T, relayed bool) tunnel {
 	l := lab.New(t, lab.Options{})
 	session := l.Host("server", lab.Public).Boot().HostSession()
 	a, b := session.Join(l.Host("a", lab.Public)), session.Join(l.Host("b", lab.Public))
-	a.AwaitDirect(b)
+	daemons := []*lab.Process{a.Daemon, b.Daemon}
+	if relayed {
+		l.Cut(a.Host, b.Host)
+		a.AwaitPing(b.Self.IPv4)
+		daemons = append(daemons, session.Host.Daemon)
+	} else {
+		a.AwaitDirect(b)
+	}
 
 	name := a.Status().Interface
 	var device *net.Interface
@@ -65,25 +77,23 @@ func tunneldTunnel(t lab.T) tunnel {
 		device, err = net.InterfaceByName(name)
 		return err
 	})
-	return tunnel{a.Host, b.Host, b.Self.IPv4, device.MTU, [2]*lab.Process{a.Daemon, b.Daemon}}
+	return tunnel{a.Host, b.Host, b.Self.IPv4, device.MTU, daemons}
 }
 
-func (u tunnel) stream(t lab.T, duration time.Duration) load {
-	server := u.to.Command("iperf3", "--server", "--one-off", "--forceflush").Start()
-	server.Await("iperf3 to listen", func() bool { return strings.Contains(server.Log(), "listening") })
-	cpu := func() time.Duration { return u.daemons[0].Usage().CPU + u.daemons[1].Usage().CPU }
+func (u tunnel) measure(t lab.T, duration time.Duration) (s speed) {
+	s.idle = u.megabytes(func(usage lab.Usage) int { return usage.Resident })
+	s.idleRTT = u.rtt(t, time.Second)
+	s.one = u.load(t, duration, nil)
+	s.eight = u.load(t, duration, nil, "--parallel", "8")
+	u.load(t, duration, func() { s.loadedRTT = u.rtt(t, duration/2) })
+	s.small = u.load(t, duration, nil, "--udp", "--bitrate", "0", "--length", fmt.Sprint(smallPacket))
+	s.peak = u.megabytes(func(usage lab.Usage) int { return usage.Peak })
+	return s
+}
 
-	idle, before := u.daemons[1].Usage().Resident, cpu()
-	printed := u.from.Run("iperf3", "--json", "--client", u.target.String(), "--time", strconv.Itoa(int(duration.Seconds())))
-	spent, peak := cpu()-before, u.daemons[1].Usage().Peak
-
-	var report struct {
-		End struct {
-			Received struct{ Bytes, Seconds float64 } `json:"sum_received"`
-		}
+func (u tunnel) megabytes(figure func(lab.Usage) int) (most float64) {
+	for _, daemon := range u.daemons {
+		most = max(most, float64(figure(daemon.Usage()))/(1<<20))
 	}
-	if err := json.Unmarshal([]byte(printed), &report); err != nil || report.End.Received.Bytes == 0 {
-		t.Fatalf("iperf3 reported no traffic:\n%s", printed)
-	}
-	return load{report.End.Received.Bytes / 1e9, report.End.Received.Seconds, spent, float64(idle) / (1 << 20), float64(peak) / (1 << 20)}
+	return most
 }

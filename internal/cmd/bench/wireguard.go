@@ -33,7 +33,7 @@ func wireGuardTunnel(t lab.T, mtu int) tunnel {
 	a.configure(t, b)
 	b.configure(t, a)
 	a.AwaitPing(b.inside)
-	return tunnel{a.Host, b.Host, b.inside, mtu, [2]*lab.Process{a.daemon, b.daemon}}
+	return tunnel{a.Host, b.Host, b.inside, mtu, []*lab.Process{a.daemon, b.daemon}}
 }
 
 func startWireGuard(t lab.T, h *lab.Host, inside string, mtu int) wireGuardEnd {
