@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/lab"
+	"tunneld/internal/wire"
 )
 
 // Trains form only on a quick path, so these labs have no delay.
@@ -34,10 +35,13 @@ func TestBulkTCPArrivesWhole(t *testing.T) {
 			l := lab.New(t, lab.Options{})
 			session := hostOnServer(l)
 			a, b := session.Join(l.Host("a", lab.Public)), session.Join(l.Host("b", lab.Public), test.flags...)
+			start := 8 // of a fragment, after the UDP header
 			if test.relayed {
 				l.Cut(a.Host, b.Host)
+				start += wire.RelayHeaderSize
 			}
-			b.Nft(`table inet trains { chain c { type filter hook input priority 0; iifname "tunnel0" meta length > 20000 counter; }; }`)
+			b.Nft(`table inet trains { chain c { type filter hook input priority 0;
+				udp dport 6107 @th,%d,8 %d @th,%d,16 >= %d counter; }; }`, 8*start, wire.TypeFragment, 8*(start+5), wire.MinTrain)
 			b.ServeEcho(echoPort)
 			message := make([]byte, 8<<20)
 			_, _ = rand.NewChaCha8([32]byte{}).Read(message)
