@@ -181,7 +181,8 @@ func TestMembersFollowTheListOfServers(t *testing.T) {
 		host.down()
 		host.resume()
 		w.machine("c", simnet.Home).mustJoin(host.invite(1, time.Hour))
-		assert.True(w, usesOnly(host, key.ID()), "the embedded server stays off")
+		w.within(time.Second, "the host registers again", func() bool { return usesOnly(host, key.ID()) })
+		assert.Nil(w, host.advertiser.server, "the embedded server stays off")
 
 		time.Sleep(10 * time.Minute) // links close, so only the server can tell
 		require.NoError(w, host.RemoveServer(w.Context(), site.Addr().String()))

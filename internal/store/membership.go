@@ -8,6 +8,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"tunneld/identity"
+	"tunneld/internal/api"
 	"tunneld/internal/roster"
 )
 
@@ -81,11 +82,31 @@ func (s *Store) SaveMembership(key identity.Key, r *roster.Roster) error {
 		if err != nil {
 			return err
 		}
+		if err := forgetOtherRole(tx, key); err != nil {
+			return err
+		}
 		return errors.Join(
 			meta.delete(tx, joinKey), meta.put(tx, sessionKey, session[:]), saveKey(tx, seedKey, key),
 			saveRoster(tx, key, r, roster.Head{}),
 		)
 	})
+}
+
+// forgetOtherRole keeps a removed machine that joins again from carrying over
+// what it chose under its old key.
+func forgetOtherRole(tx *bbolt.Tx, key identity.Key) error {
+	old, replacing, err := loadKey(tx, seedKey)
+	if !replacing || old.ID() == key.ID() {
+		return err
+	}
+	prefs, err := loadPrefs(tx)
+	prefs.forgetRole()
+	return errors.Join(err, putJSON(tx, meta, prefsKey, prefs))
+}
+
+// forgetRole resets what holds for one key in one session.
+func (p *Prefs) forgetRole() {
+	p.Removed, p.ExitNode, p.Offered = identity.ID{}, identity.ID{}, api.RouteSet{}
 }
 
 // SaveRoster stores a later state of the membership's roster. It never goes
@@ -146,11 +167,12 @@ func (s *Store) JoinKey(session identity.Session) (key identity.Key, err error) 
 }
 
 // Forget gives up the membership, or an unfinished join, and all that was
-// learnt in it. Of the preferences it resets Up and Host.
+// learnt in it. That includes the preferences that belong to a membership.
 func (s *Store) Forget() error {
 	return s.update(func(tx *bbolt.Tx) error {
 		prefs, err := loadPrefs(tx)
 		prefs.Up, prefs.Host = false, nil
+		prefs.forgetRole()
 		return errors.Join(err, clearSession(tx), putJSON(tx, meta, prefsKey, prefs))
 	})
 }
