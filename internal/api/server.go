@@ -100,14 +100,6 @@ func (r Route[Req, Resp]) Handle(l *Listener, handler func(context.Context, Req)
 	})
 }
 
-// maxSize is MaxRequest, unless the request's type has a limit of its own.
-func maxSize(req any) int64 {
-	if bulky, ok := req.(interface{ maxSize() int64 }); ok {
-		return bulky.maxSize()
-	}
-	return MaxRequest
-}
-
 // decode reads body to its end, after which net/http notices a caller that leaves.
 func decode(body io.Reader, req any) error {
 	data, err := io.ReadAll(body)
