@@ -12,9 +12,9 @@ import (
 )
 
 var (
-	self   = Member{ID: identity.ID{1}, IPv4: netip.MustParseAddr("10.200.0.1"), IPv6: netip.MustParseAddr("fd00::1")}
-	friend = Member{ID: identity.ID{2}, IPv4: netip.MustParseAddr("10.200.0.2"), IPv6: netip.MustParseAddr("fd00::2")}
-	other  = Member{ID: identity.ID{3}, IPv4: netip.MustParseAddr("10.200.0.3"), IPv6: netip.MustParseAddr("fd00::3")}
+	self   = Member{ID: identity.ID{1}, Name: "self", IPv4: netip.MustParseAddr("10.200.0.1"), IPv6: netip.MustParseAddr("fd00::1")}
+	friend = Member{ID: identity.ID{2}, Name: "friend", IPv4: netip.MustParseAddr("10.200.0.2"), IPv6: netip.MustParseAddr("fd00::2")}
+	other  = Member{ID: identity.ID{3}, Name: "other", IPv4: netip.MustParseAddr("10.200.0.3"), IPv6: netip.MustParseAddr("fd00::3")}
 )
 
 func newFilter() *Filter {

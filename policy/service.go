@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -89,7 +90,7 @@ func suggestPorts(name, numbers string) string {
 	}
 	switch _, err := parseNumbers(protoTCP, numbers); {
 	case err == nil:
-		return suggestOf(name+":"+numbers, "tcp:"+numbers, "udp:"+numbers)
+		return suggestOf(cmp.Or(name, "tcp")+":"+numbers, "tcp:"+numbers, "udp:"+numbers)
 	case name == "all" || name == "any":
 		return suggestOf("*", "*")
 	}
