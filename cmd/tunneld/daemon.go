@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tunneld/internal/daemon"
+	"tunneld/internal/settings"
 	"tunneld/tun"
 )
 
@@ -14,9 +15,9 @@ const defaultInterface = "tunnel0"
 
 func (a *app) daemonCommand() *cobra.Command {
 	var (
-		config    daemon.Config
-		offloads  daemon.Offloads
-		noPortMap bool
+		config             daemon.Config
+		offloads           daemon.Offloads
+		noPortMap, noSpray bool
 	)
 	cmd := &cobra.Command{
 		Use:   "daemon",
@@ -42,15 +43,24 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 		},
 	}
 	logger := a.logFlag(cmd)
+	config.Level = &a.level
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config.Socket, config.StateDir = a.socket, a.stateDir
 		config.Machine, config.Log = daemon.System(offloads), logger()
+		config.Overrides = settings.Values{}
 		if noPortMap {
-			config.Machine.DefaultRoute = nil
+			settings.PortMap.Put(config.Overrides, false)
+		}
+		if noSpray {
+			settings.Spray.Put(config.Overrides, false)
+		}
+		if cmd.Flags().Changed("log-level") {
+			settings.LogLevel.Put(config.Overrides, config.Level.Level())
 		}
 		if err := a.instance.configure(&config, cmd.Flags()); err != nil {
 			return err
 		}
+		config.Machine = config.Machine.WithNames(config.StateDir, config.Interface)
 		defer a.supervise(cmd.Context(), config.Log, a.checkDaemon)()
 		return daemon.Run(cmd.Context(), config)
 	}
@@ -58,7 +68,7 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 	flags.Var(parsed(&config.Port, "6107", parsePort), "port", "UDP `port` for peers and servers")
 	flags.StringVar(&config.Interface, "interface", defaultInterface, "`name` of the network interface")
 	flags.BoolVar(&noPortMap, "no-portmap", false, "do not ask the router to forward the port by PCP, NAT-PMP or UPnP")
-	flags.BoolVar(&config.NoSpray, "no-spray", false, "do not try many ports to get through a hard NAT")
+	flags.BoolVar(&noSpray, "no-spray", false, "do not try many ports to get through a hard NAT")
 	flags.BoolVar(&offloads.NoTUN, "no-tun-offload", false, "turn off checksum and segmentation offloads on the interface")
 	flags.BoolVar(&offloads.NoGSO, "no-gso", false, "send UDP without segmentation offload")
 	flags.BoolVar(&offloads.NoGRO, "no-gro", false, "receive UDP without coalescing")
@@ -68,15 +78,9 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 // logFlag gives cmd --log-level, and returns the way to its logger.
 func (a *app) logFlag(cmd *cobra.Command) func() *slog.Logger {
 	var level slog.Level
-	cmd.Flags().Var(parsed(&level, "info", parseLevel), "log-level", "least `level` to log: debug, info, warn or error")
+	cmd.Flags().Var(parsed(&level, "info", settings.ParseLevel), "log-level", "least `level` to log: debug, info, warn or error")
 	return func() *slog.Logger {
-		return slog.New(slog.NewTextHandler(a.stderr.w, &slog.HandlerOptions{Level: level}))
+		a.level.Set(level)
+		return slog.New(slog.NewTextHandler(a.stderr.w, &slog.HandlerOptions{Level: &a.level}))
 	}
-}
-
-func parseLevel(text string) (level slog.Level, err error) {
-	if level.UnmarshalText([]byte(text)) != nil {
-		return level, errors.New("want debug, info, warn or error")
-	}
-	return level, nil
 }

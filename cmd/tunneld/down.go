@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tunneld/internal/api"
+	"tunneld/internal/daemon"
 )
 
 func (a *app) downCommand() *cobra.Command {
@@ -17,6 +18,11 @@ its membership and addresses, and stays down, across restarts too, until
 		Args:    takes(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			status, err := api.Down.Call(cmd.Context(), a.client(), api.None{})
+			if api.CodeOf(err) == api.CodeNoDaemon {
+				if left, found, failed := daemon.DownAfterCrash(a.stateDir); found {
+					status, err = left, failed
+				}
+			}
 			if err != nil {
 				return err
 			}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"io"
+	"log/slog"
 
 	"github.com/spf13/cobra"
 
@@ -24,6 +25,7 @@ type app struct {
 	socket   string
 	stateDir string
 	json     bool
+	level    slog.LevelVar // of the log
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -62,6 +64,7 @@ The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
 		a.rendezvousCommand(),
 		a.restoreCommand(),
 		a.serversCommand(),
+		a.setCommand(),
 		a.statusCommand(),
 		a.upCommand(),
 		a.versionCommand(),

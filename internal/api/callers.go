@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 )
 
 // Limits on the open connections of users who are not owners. Owners have none,
@@ -17,15 +18,22 @@ const (
 
 // callers knows who is at the other end of each connection.
 type callers struct {
-	self   int
-	userOf func(net.Conn) (uid int, err error)
+	self     int
+	userOf   func(net.Conn) (uid int, err error)
+	operator atomic.Pointer[int]
 
 	mu      sync.Mutex
 	users   map[net.Conn]int // leaves owners out
 	perUser map[int]int
 }
 
-type ownerKey struct{}
+// A caller is the user at the other end of a connection.
+type caller struct {
+	uid   int
+	owner bool
+}
+
+type callerKey struct{}
 
 func newCallers() *callers {
 	return &callers{self: os.Geteuid(), userOf: peerUser, users: map[net.Conn]int{}, perUser: map[int]int{}}
@@ -37,10 +45,11 @@ func (c *callers) attach(ctx context.Context, server *http.Server) {
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		uid, err := c.userOf(conn)
 		owner := err == nil && (uid == 0 || uid == c.self)
-		if err != nil || !owner && !c.admit(conn, uid) {
+		if err != nil || !owner && !c.isOperator(uid) && !c.admit(conn, uid) {
 			conn.Close()
+			return ctx
 		}
-		return context.WithValue(ctx, ownerKey{}, owner)
+		return context.WithValue(ctx, callerKey{}, caller{uid, owner})
 	}
 	server.ConnState = func(conn net.Conn, state http.ConnState) {
 		if state == http.StateClosed || state == http.StateHijacked {
@@ -49,9 +58,22 @@ func (c *callers) attach(ctx context.Context, server *http.Server) {
 	}
 }
 
-func calledByOwner(ctx context.Context) bool {
-	owner, _ := ctx.Value(ownerKey{}).(bool)
-	return owner
+// CalledByOwner reports whether a handler's caller is root or the daemon's own
+// user, which the operator is not.
+func CalledByOwner(ctx context.Context) bool {
+	who, _ := ctx.Value(callerKey{}).(caller)
+	return who.owner
+}
+
+// mayChange reports whether the caller is an owner or, as of now, the operator.
+func (c *callers) mayChange(ctx context.Context) bool {
+	who, known := ctx.Value(callerKey{}).(caller)
+	return known && (who.owner || c.isOperator(who.uid))
+}
+
+func (c *callers) isOperator(uid int) bool {
+	operator := c.operator.Load()
+	return operator != nil && *operator == uid
 }
 
 func (c *callers) admit(conn net.Conn, uid int) bool {

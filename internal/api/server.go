@@ -75,7 +75,7 @@ func (l *Listener) Close() error { return l.socket.close() }
 // server stops. The text of its error is shown to the user.
 func (r Route[Req, Resp]) Handle(l *Listener, handler func(context.Context, Req) (Resp, error)) {
 	l.routes.HandleFunc(r.method+" "+r.path, func(w http.ResponseWriter, call *http.Request) {
-		if r.access != Anyone && !calledByOwner(call.Context()) {
+		if r.access != Anyone && !l.callers.mayChange(call.Context()) {
 			refuse(w, Errorf(CodeDenied, "permission denied: only root or the daemon's own user may do that; run the command with sudo"))
 			return
 		}

@@ -10,8 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"tunneld/identity"
 	"tunneld/internal/api"
 	"tunneld/internal/node"
+	"tunneld/internal/settings"
 	"tunneld/internal/store"
 )
 
@@ -21,10 +23,12 @@ type Config struct {
 	StateDir   string
 	Interface  string
 	Port       uint16
-	NoSpray    bool
 	ServerPort uint16 // see node.Config
 	Machine    Machine
 	Log        *slog.Logger
+	Level      *slog.LevelVar // of Log; may be nil
+	// Overrides beat the stored settings until `tunneld set` changes them.
+	Overrides settings.Values
 }
 
 type daemon struct {
@@ -36,8 +40,9 @@ type daemon struct {
 	turn      chan struct{}
 	turnBegan atomic.Pointer[time.Time] // nil between turns
 
-	mu    sync.Mutex
-	phase phase // written only in a turn
+	mu      sync.Mutex
+	phase   phase           // written only in a turn
+	inForce settings.Values // likewise
 }
 
 // A phase is what the daemon is doing. The zero phase is new, or down.
@@ -58,6 +63,7 @@ func (d *daemon) handle(l *api.Listener) {
 	api.CreateInvite.Handle(l, change(d, withNode(d, createInvite)))
 	api.Connect.Handle(l, change(d, withNode(d, connect)))
 	d.handleMembership(l)
+	d.handleSettings(l)
 }
 
 // Run runs a daemon until ctx ends. A machine that was up when its last daemon
@@ -82,12 +88,15 @@ func (d *daemon) serve(ctx context.Context, listener *api.Listener) error {
 	if err != nil {
 		return err
 	}
+	d.adopt(listener, settings.Merge(prefs.Settings, d.Overrides))
 	d.Log.Info("daemon started", "socket", d.Socket, "state", d.StateDir)
 	ctx, cancel := context.WithCancel(ctx)
 	var retrying sync.WaitGroup
 	// Callers wait in the socket's backlog through the first attempt, so none
 	// of them sees "down" on a machine that is about to be up.
-	if prefs.Up && !d.restore() {
+	settled := !prefs.Up || d.restore()
+	d.tidyNames(prefs.ExitNode != identity.ID{})
+	if !settled {
 		retrying.Go(func() { d.keepRestoring(ctx) })
 	}
 	err = listener.Serve(ctx)
@@ -117,5 +126,5 @@ func (d *daemon) stop() error {
 	if last := d.enter(phase{}); last.node != nil {
 		return last.node.Close()
 	}
-	return nil
+	return d.restoreNames()
 }

@@ -29,6 +29,7 @@ type Machine struct {
 	OpenDevice    func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error)
 	LocalNetworks func() ([]netip.Prefix, error)
 	DefaultRoute  func() portmap.Route // nil turns port mapping off
+	Resolver      node.Resolver        // nil turns names off; see WithNames
 }
 
 // Offloads switches off the kernel's batching, for drivers that get it wrong.
@@ -64,7 +65,8 @@ func (d *daemon) nodeConfig() node.Config {
 		MTU:           mtu,
 		LocalNetworks: d.Machine.LocalNetworks,
 		DefaultRoute:  d.Machine.DefaultRoute,
-		NoSpray:       d.NoSpray,
+		Resolver:      d.Machine.Resolver,
+		Settings:      d.settings(),
 		Log:           d.Log,
 		OpenDevice: func(addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
 			return d.Machine.OpenDevice(d.Interface, addrs, mtu)

@@ -160,3 +160,9 @@ func soa(zone string) wire.RR {
 		Ns:  apex, Mbox: "nobody.invalid.", Serial: 1, Refresh: 3600, Retry: 600, Expire: 86400, Minttl: negativeTTL,
 	}
 }
+
+// MayNameMember reports whether a query could be about a member of some session.
+func MayNameMember(query *Msg) bool {
+	q := query.Question[0]
+	return q.Qtype == wire.TypePTR || wire.CountLabel(q.Name) == 1 || wire.IsSubDomain(apex, q.Name)
+}

@@ -5,6 +5,7 @@ import (
 
 	"tunneld/internal/api"
 	"tunneld/internal/doctor"
+	"tunneld/internal/settings"
 )
 
 // Examine runs the node's checkers. It sends to servers, and never to peers.
@@ -13,9 +14,10 @@ func (n *Node) Examine(ctx context.Context) []api.Finding {
 }
 
 func (n *Node) checkNetwork(ctx context.Context) []api.Finding {
-	network := doctor.Network{Port: n.Port, NoSpray: n.NoSpray, NoPortMap: n.mapper == nil}
-	if n.mapper != nil {
-		network.Mapping = n.mapper.Status(ctx)
+	mapper := n.mapper.Load()
+	network := doctor.Network{Port: n.Port, NoSpray: !n.enabled(settings.Spray), NoPortMap: mapper == nil}
+	if mapper != nil {
+		network.Mapping = mapper.Status(ctx)
 	}
 	network.Checkup, _ = n.transport.socket.Checkup(ctx) // the findings explain an empty one
 	for _, s := range n.servers.all() {

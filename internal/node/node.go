@@ -19,12 +19,14 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
 	"tunneld/internal/doctor"
 	"tunneld/internal/portmap"
+	"tunneld/internal/settings"
 	"tunneld/internal/store"
 	"tunneld/internal/underlay"
 	"tunneld/rendezvous"
@@ -48,9 +50,11 @@ type Config struct {
 	LocalNetworks func() ([]netip.Prefix, error)
 	// DefaultRoute names the router to ask for a port mapping. With nil, none is asked.
 	DefaultRoute func() portmap.Route
-	// NoSpray forbids the ways through a NAT that try many ports.
-	NoSpray bool
-	Log     *slog.Logger
+	// Resolver is made to answer for members' names. With nil, none is.
+	Resolver Resolver
+	// Settings are those at the start; see [Node.Configure].
+	Settings settings.Values
+	Log      *slog.Logger
 }
 
 // core is what all the parts of a node share.
@@ -62,7 +66,8 @@ type core struct {
 	host    identity.ID
 	ledger  *ledger
 	exit    exitChoice
-	tasks   *tasks // stopped first when the node closes
+	inForce atomic.Pointer[settings.Values] // nil while Settings are
+	tasks   *tasks                          // stopped first when the node closes
 
 	standing context.Context // ends when the node is outdated
 	outdate  context.CancelFunc
@@ -80,7 +85,8 @@ type Node struct {
 	advertiser *advertiser // the host's
 	reporters  []reporter
 	checkers   []doctor.Checker
-	mapper     *portmap.Mapper // nil if port mapping is off
+	mapper     atomic.Pointer[portmap.Mapper] // nil while port mapping is off
+	names      *names                         // nil without a Resolver
 
 	closers []func() error
 	closed  sync.Once
@@ -183,11 +189,13 @@ func (n *Node) assemble() error {
 	t.gate.open.Store(true)
 	n.servers.start()
 	n.mapPort()
+	n.onClose(n.unmapPort)
 	for _, peer := range t.mux.Linked() { // a joiner's, to the host
 		control.open(peer)
 	}
 	n.tasks.start(introductions.stayWithHost)
 	n.tasks.start(n.askAround)
+	n.startNames()
 	return nil
 }
 

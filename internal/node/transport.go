@@ -8,6 +8,7 @@ import (
 	"tunneld/identity"
 	"tunneld/internal/api"
 	"tunneld/internal/roster"
+	"tunneld/internal/settings"
 	"tunneld/internal/websock"
 	"tunneld/mux"
 	"tunneld/punch"
@@ -49,7 +50,7 @@ func newTransport(c *core, pass []byte, locate func(context.Context, identity.ID
 		Network:    c.Network,
 		Port:       c.Port,
 		Pass:       pass,
-		NoSpray:    c.NoSpray,
+		NoSpray:    !c.enabled(settings.Spray),
 		Admit:      t.gate.admit,
 		Hints:      t.book.hints,
 		Tunneled:   c.tunneled,

@@ -63,6 +63,10 @@ func parseConf(text string) (c conf) {
 	return c
 }
 
+func (c conf) has(addr netip.Addr) bool {
+	return slices.ContainsFunc(c.daemons, func(e entry) bool { return e.addr == addr })
+}
+
 // without takes a daemon out.
 func (c conf) without(addr netip.Addr) conf {
 	c.daemons = slices.DeleteFunc(slices.Clone(c.daemons), func(e entry) bool { return e.addr == addr })

@@ -103,7 +103,7 @@ func (s *System) Restore() error {
 	defer cancel()
 	s.leaveResolved(ctx)
 	err := s.leaveFile()
-	if _, c, _ := s.file.read(); s.recorded || slices.Contains(nameservers(c.original), s.loopback) {
+	if s.recorded || err == nil && s.Listed() {
 		err = errors.Join(err, s.deleteRecord(ctx))
 	}
 	s.recorded, s.declined = false, false
@@ -134,7 +134,7 @@ func (s *System) leaveResolved(ctx context.Context) {
 }
 
 func (s *System) leaveFile() error {
-	if _, c, _ := s.file.read(); slices.ContainsFunc(c.daemons, func(e entry) bool { return e.addr == s.loopback }) {
+	if _, c, _ := s.file.read(); c.has(s.loopback) {
 		if err := s.file.edit(func(c conf) conf { return c.without(s.loopback) }); err != nil {
 			return fmt.Errorf("cannot restore the resolver from %s: %w", s.file.backup, err)
 		}
@@ -206,4 +206,10 @@ func onPort(addrs ...netip.Addr) (servers []netip.AddrPort) {
 		servers = append(servers, netip.AddrPortFrom(addr, dns.Port))
 	}
 	return servers
+}
+
+// Listed reports whether resolv.conf names this daemon's server.
+func (s *System) Listed() bool {
+	_, c, _ := s.file.read()
+	return c.has(s.loopback) || slices.Contains(nameservers(c.original), s.loopback)
 }

@@ -5,6 +5,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
+	"tunneld/internal/settings"
 )
 
 // Prefs are the choices of this machine's user. They are stored as JSON, so
@@ -18,6 +19,8 @@ type Prefs struct {
 	ExitNode identity.ID `json:"exit_node,omitzero"`
 	// Offered is what this machine offers to route. The roster follows it.
 	Offered api.RouteSet `json:"offered,omitzero"`
+	// Settings holds what `tunneld set` has changed.
+	Settings settings.Values `json:"settings,omitempty"`
 }
 
 func loadPrefs(tx *bbolt.Tx) (Prefs, error) { return getJSON[Prefs](tx, meta, prefsKey) }

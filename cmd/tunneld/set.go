@@ -1,0 +1,57 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"tunneld/internal/api"
+	"tunneld/internal/settings"
+)
+
+func (a *app) setCommand() *cobra.Command {
+	changes := settings.Values{}
+	cmd := &cobra.Command{
+		Use:   "set",
+		Short: "Show or change this machine's preferences",
+		Long: `Change the preferences that the flags name, and show them all. A change holds
+at once, without a break in traffic, and lasts across restarts.
+
+The operator may do without sudo all that root may, except change the operator.`,
+		Example: `  tunneld set
+  sudo tunneld set --operator $USER
+  sudo tunneld set --dns=false --log-level debug`,
+		Args: takes(),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			var values settings.Values
+			if len(changes) == 0 {
+				values, err = api.GetSettings.Call(cmd.Context(), a.client(), api.None{})
+			} else {
+				values, err = api.ChangeSettings.Call(cmd.Context(), a.client(), changes)
+			}
+			if err != nil {
+				return err
+			}
+			return report(a, values, printSettings)
+		},
+	}
+	for _, option := range settings.All {
+		flag := cmd.Flags().VarPF(parsed(new(json.RawMessage), "", func(text string) (_ json.RawMessage, err error) {
+			changes[option.Name], err = option.Parse(text)
+			return changes[option.Name], err
+		}), option.Name, "", option.Usage)
+		if option.Switch {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	return cmd
+}
+
+func printSettings(p *printer, values settings.Values) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		p.line("%-10s %s", name, cmp.Or(settings.Text(values[name]), "none"))
+	}
+}
