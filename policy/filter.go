@@ -25,13 +25,14 @@ type Filter struct {
 	drops [reasons]atomic.Uint64
 }
 
-// A view is the rules as one node applies them. It is never changed, only
-// replaced.
+// A view is the rules as one node applies them. It is replaced, not changed.
 type view struct {
 	*Rules
 	version uint64
 	self    *Member
-	peers   map[identity.ID]peer // empty if self is no member
+	peers   map[identity.ID]*peer // empty if self is no member
+	// recent spares a lookup for all but the first packet of a batch.
+	recent [256]atomic.Pointer[peer]
 }
 
 type peer struct {
@@ -49,16 +50,16 @@ func NewFilter(self identity.ID) *Filter {
 // Set replaces the rules, for open flows too. Calls must not overlap.
 func (f *Filter) Set(r *Rules) {
 	old := f.view.Load()
-	v := &view{Rules: r, version: old.version + 1, self: r.byID[f.self], peers: make(map[identity.ID]peer, len(r.byID))}
+	v := &view{Rules: r, version: old.version + 1, self: r.byID[f.self], peers: make(map[identity.ID]*peer, len(r.byID))}
 	for id, m := range r.byID {
 		if v.self == nil || m == v.self {
 			continue
 		}
-		table := old.peers[id].table
-		if table == nil {
-			table = new(flowTable)
+		if p := old.peers[id]; p != nil {
+			v.peers[id] = &peer{m, p.table}
+		} else {
+			v.peers[id] = &peer{m, new(flowTable)}
 		}
-		v.peers[id] = peer{m, table}
 	}
 	f.view.Store(v)
 	for id, p := range old.peers {
@@ -107,8 +108,8 @@ func (v *view) judge(id *identity.ID, sender side, packet []byte) Reason {
 	if h.readAddresses(packet) != len(packet) {
 		return Malformed
 	}
-	p, ok := v.peers[*id]
-	if !ok {
+	p := v.peer(id)
+	if p == nil {
 		return misplaced(remote, sender)
 	}
 	if v.policy == nil && v.direct(p, &h, sender) {
@@ -120,21 +121,33 @@ func (v *view) judge(id *identity.ID, sender side, packet []byte) Reason {
 	p.table.Lock()
 	reason := v.track(p, &h, sender)
 	if reason == pass && h.fragmented && h.role != roleFragment {
-		p.table.expectFragments(&h)
+		p.table.expectFragments(h.fragmentKey())
 	}
 	p.table.Unlock()
 	return reason
 }
 
-// direct reports whether a packet is between the two nodes themselves.
-func (v *view) direct(p peer, h *header, sender side) bool {
-	if sender == local {
-		return v.self.has(h.src) && p.has(h.dst)
+func (v *view) peer(id *identity.ID) *peer {
+	slot := &v.recent[id[0]]
+	p := slot.Load()
+	if p == nil || p.ID != *id {
+		p = v.peers[*id]
+		slot.Store(p)
 	}
-	return p.has(h.src) && v.self.has(h.dst)
+	return p
 }
 
-func (m *Member) has(addr netip.Addr) bool { return addr == m.IPv4 || addr == m.IPv6 }
+// direct reports whether a packet is between the two nodes themselves.
+func (v *view) direct(p *peer, h *header, sender side) bool {
+	from, to := p.Member, v.self
+	if sender == local {
+		from, to = to, from
+	}
+	if h.is4() {
+		return netip.AddrFrom4([4]byte(h.src())) == from.IPv4 && netip.AddrFrom4([4]byte(h.dst())) == to.IPv4
+	}
+	return netip.AddrFrom16([16]byte(h.src())) == from.IPv6 && netip.AddrFrom16([16]byte(h.dst())) == to.IPv6
+}
 
 // misplaced is the reason for an address that does not belong on its side.
 func misplaced(s, sender side) Reason {

@@ -42,19 +42,20 @@ type flowKey struct {
 }
 
 func (k *flowKey) set(h *header, sender side) {
-	k.addrs[sender&1], k.addrs[sender.other()&1] = h.src.As16(), h.dst.As16()
-	k.ports[sender&1], k.ports[sender.other()&1] = h.srcPort, h.dstPort
-	if k.protocol = h.protocol; h.src.Is4() {
-		k.is4 = 1
+	src, dst := &k.addrs[sender], &k.addrs[sender.other()]
+	if h.is4() {
+		*(*[4]byte)(src[:]), *(*[4]byte)(dst[:]), k.is4 = [4]byte(h.src()), [4]byte(h.dst()), 1
+	} else {
+		*src, *dst = [16]byte(h.src()), [16]byte(h.dst())
 	}
+	k.ports[sender], k.ports[sender.other()], k.protocol = h.srcPort, h.dstPort, h.protocol
 }
 
 func (k *flowKey) addr(s side) netip.Addr {
-	addr := netip.AddrFrom16(k.addrs[s])
 	if k.is4 == 1 {
-		return addr.Unmap()
+		return netip.AddrFrom4([4]byte(k.addrs[s][:]))
 	}
-	return addr
+	return netip.AddrFrom16(k.addrs[s])
 }
 
 func (k *flowKey) service(opener side) Service {
@@ -75,7 +76,7 @@ type flow struct {
 
 func (f *flow) saw(h *header, sender side) {
 	f.idle = 0
-	f.flags[sender&1] |= h.flags
+	f.flags[sender] |= h.flags
 }
 
 func (f *flow) life() uint16 {
@@ -88,8 +89,14 @@ func (f *flow) life() uint16 {
 
 // A fragmented is a packet whose first fragment passed.
 type fragmented struct {
-	src, dst netip.Addr
-	id       uint32
+	addrs [32]byte
+	id    uint32
+}
+
+func (h *header) fragmentKey() fragmented {
+	key := fragmented{id: h.fragmentID}
+	copy(key.addrs[:], h.addrs)
+	return key
 }
 
 // A flowTable is the state of the traffic with one peer. Its methods, but for
@@ -97,12 +104,21 @@ type fragmented struct {
 type flowTable struct {
 	sync.Mutex
 	flows   map[flowKey]*flow
+	lastKey flowKey
+	last    *flow  // that of lastKey, or nil; packets come in runs
 	shares  [2]int // by payer
 	sweeper *time.Timer
 	closed  bool
 
 	fragments    []fragmented // a ring
 	nextFragment int
+}
+
+func (t *flowTable) get(key *flowKey) *flow {
+	if t.last == nil || t.lastKey != *key {
+		t.lastKey, t.last = *key, t.flows[*key]
+	}
+	return t.last
 }
 
 func (t *flowTable) put(key *flowKey, f *flow) {
@@ -123,6 +139,7 @@ func (t *flowTable) put(key *flowKey, f *flow) {
 func (t *flowTable) remove(key flowKey) {
 	if f := t.flows[key]; f != nil {
 		t.shares[f.payer]--
+		t.last = nil
 		delete(t.flows, key)
 	}
 }
@@ -144,8 +161,7 @@ func (t *flowTable) idlest(payer side) (idlest flowKey) {
 	return idlest
 }
 
-func (t *flowTable) expectFragments(h *header) {
-	packet := fragmented{h.src, h.dst, h.fragmentID}
+func (t *flowTable) expectFragments(packet fragmented) {
 	if len(t.fragments) < maxFragmented {
 		t.fragments = append(t.fragments, packet)
 		return
@@ -173,7 +189,7 @@ func (t *flowTable) empty() {
 	if t.sweeper != nil {
 		t.sweeper.Stop()
 	}
-	t.flows, t.shares, t.sweeper, t.fragments, t.nextFragment = nil, [2]int{}, nil, nil, 0
+	t.flows, t.last, t.shares, t.sweeper, t.fragments, t.nextFragment = nil, nil, [2]int{}, nil, nil, 0
 }
 
 func (t *flowTable) close() {

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"encoding/binary"
-	"net/netip"
 
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
@@ -38,7 +37,7 @@ const (
 
 // A header is the part of a packet that rules look at.
 type header struct {
-	src, dst         netip.Addr
+	addrs            []byte // the source and then the destination
 	payload          []byte // what follows the headers that have been read
 	fragmentID       uint32
 	protocol         protocol
@@ -48,6 +47,10 @@ type header struct {
 	fragmented       bool
 }
 
+func (h *header) is4() bool   { return len(h.addrs) == 8 }
+func (h *header) src() []byte { return h.addrs[:len(h.addrs)/2] }
+func (h *header) dst() []byte { return h.addrs[len(h.addrs)/2:] }
+
 // readAddresses returns the size that the packet claims, or -1 if it is not IP.
 func (h *header) readAddresses(p []byte) (size int) {
 	switch {
@@ -55,10 +58,10 @@ func (h *header) readAddresses(p []byte) (size int) {
 		if n := int(p[0]&0xf) * 4; n < ipv4.HeaderLen || n > len(p) {
 			return -1
 		}
-		h.src, h.dst = netip.AddrFrom4([4]byte(p[12:])), netip.AddrFrom4([4]byte(p[16:]))
+		h.addrs = p[12:ipv4.HeaderLen]
 		return int(binary.BigEndian.Uint16(p[2:]))
 	case len(p) >= ipv6.HeaderLen && p[0]>>4 == ipv6.Version:
-		h.src, h.dst = netip.AddrFrom16([16]byte(p[8:])), netip.AddrFrom16([16]byte(p[24:]))
+		h.addrs = p[8:ipv6.HeaderLen]
 		return ipv6.HeaderLen + int(binary.BigEndian.Uint16(p[4:]))
 	}
 	return -1
@@ -66,7 +69,7 @@ func (h *header) readAddresses(p []byte) (size int) {
 
 // readRest follows readAddresses. A quoted packet may be cut short.
 func (h *header) readRest(p []byte, quoted bool) (reason Reason) {
-	if h.src.Is4() {
+	if h.is4() {
 		reason = h.readIPv4(p)
 	} else {
 		reason = h.readIPv6(p)
@@ -170,7 +173,7 @@ func (h *header) readTransport(quoted bool) Reason {
 			h.role = roleOpener
 		}
 	case protoICMP, protoICMPv6:
-		if len(p) < leadLen || h.src.Is4() != (h.protocol == protoICMP) {
+		if len(p) < leadLen || h.is4() != (h.protocol == protoICMP) {
 			return Malformed
 		}
 		h.readICMP(p)

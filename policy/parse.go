@@ -24,9 +24,6 @@ type Policy struct {
 	mentions map[selector]int // the first line of each
 }
 
-// An index lists the rules that have a selector.
-type index map[selector][]int32
-
 type rule struct {
 	line  int
 	ports []portRange
@@ -162,17 +159,17 @@ func (p *parser) group(f field) {
 	}
 	p.defined[name] = f.key.line
 	for _, s := range p.selectors(f.values, "names and tags, because groups do not nest", selectName, selectTag) {
-		p.groups[s] = appendNew(p.groups[s], selector{kind: selectGroup, name: name})
+		p.groups[s] = append(p.groups[s], selector{kind: selectGroup, name: name})
 	}
 }
 
 func (p *parser) rule(s section) {
-	values, number := p.fields(s, "from", "to", "ports"), int32(len(p.rules))
+	values, number := p.fields(s, "from", "to", "ports"), len(p.rules)
 	for _, from := range p.selectors(values["from"], `a name, group:G, tag:T or "*"`, selectName, selectGroup, selectTag, selectAll) {
-		p.from[from] = appendNew(p.from[from], number)
+		p.from.add(from, number)
 	}
 	for _, to := range p.selectors(values["to"], "") {
-		p.to[to] = appendNew(p.to[to], number)
+		p.to.add(to, number)
 		if to.kind == selectNetwork && !slices.Contains(p.lengths, to.network.Bits()) {
 			p.lengths = append(p.lengths, to.network.Bits())
 		}
@@ -215,12 +212,4 @@ func (p *parser) test(s section) {
 		t.from, t.to = from[0], to[0]
 		p.tests = append(p.tests, t)
 	}
-}
-
-// appendNew appends item unless it is already the last.
-func appendNew[T comparable](list []T, item T) []T {
-	if len(list) > 0 && list[len(list)-1] == item {
-		return list
-	}
-	return append(list, item)
 }

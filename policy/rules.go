@@ -186,12 +186,3 @@ func (r *Rules) collect(set *ruleSet, ix index, p place) {
 		}
 	}
 }
-
-// A ruleSet has a bit for each rule.
-type ruleSet [(MaxRules + 63) / 64]uint64
-
-func (s *ruleSet) add(rules []int32) {
-	for _, i := range rules {
-		s[i/64] |= 1 << (i % 64)
-	}
-}

@@ -95,21 +95,29 @@ func BenchmarkLargeSession(b *testing.B) {
 	p, me, you := mustParse(b, source.String()), s.Members[0], s.Members[size-1]
 	f := NewFilter(me.ID)
 	defer f.Close()
-	judge := func(name string, p *Policy, packet []byte, want bool) {
+	judge := func(name string, p *Policy, want bool, packets ...[]byte) {
 		f.Set(Compile(p, s))
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
-			for b.Loop() {
-				if f.Inbound(you.ID, packet) != want {
+			for i := 0; b.Loop(); i++ {
+				if i == len(packets) {
+					i = 0
+				}
+				if f.Inbound(you.ID, packets[i]) != want {
 					b.Fatal("wrong verdict")
 				}
 			}
 		})
 	}
-	judge("no policy", nil, tcp(you.IPv4, 40000, me.IPv4, 22, tcpACK), true)
-	judge("open IPv4 flow", p, tcp(you.IPv4, 40000, me.IPv4, 22, tcpACK), true)
-	judge("open IPv6 flow", p, tcp(you.IPv6, 40000, me.IPv6, 22, tcpACK), true)
-	judge("denied", p, tcp(you.IPv4, 40000, me.IPv4, 23, tcpSYN), false)
+	judge("no policy", nil, true, tcp(you.IPv4, 40000, me.IPv4, 22, tcpACK))
+	judge("open IPv4 flow", p, true, tcp(you.IPv4, 40000, me.IPv4, 22, tcpACK))
+	judge("open IPv6 flow", p, true, tcp(you.IPv6, 40000, me.IPv6, 22, tcpACK))
+	var mixed [][]byte
+	for port := range uint16(1000) {
+		mixed = append(mixed, tcp(you.IPv4, 40000+port, me.IPv4, 22, tcpACK))
+	}
+	judge("1000 flows in turn", p, true, mixed...)
+	judge("denied", p, false, tcp(you.IPv4, 40000, me.IPv4, 23, tcpSYN))
 	b.Run("roster change", func(b *testing.B) {
 		for b.Loop() {
 			f.Set(Compile(p, s))

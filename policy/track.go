@@ -7,10 +7,10 @@ import "slices"
 const firstEphemeralPort = 32768
 
 // track judges a packet by the flows with p, whose table is locked.
-func (v *view) track(p peer, h *header, sender side) Reason {
+func (v *view) track(p *peer, h *header, sender side) Reason {
 	var key flowKey
 	key.set(h, sender)
-	f := p.table.flows[key]
+	f := p.table.get(&key)
 	if f != nil && f.version == v.version && f.allowed && h.role == roleAny {
 		f.saw(h, sender)
 		return pass
@@ -24,7 +24,7 @@ func (v *view) track(p peer, h *header, sender side) Reason {
 	case h.role == roleError:
 		return v.related(p, h, sender)
 	case h.role == roleFragment:
-		if !slices.Contains(p.table.fragments, fragmented{h.src, h.dst, h.fragmentID}) {
+		if !slices.Contains(p.table.fragments, h.fragmentKey()) {
 			return StrayFragment
 		}
 		return pass
@@ -41,7 +41,7 @@ func (v *view) track(p peer, h *header, sender side) Reason {
 }
 
 // locate finds the ends of a flow, each of which must belong on its side.
-func (v *view) locate(p peer, key *flowKey, sender side) (ends [2]place, _ Reason) {
+func (v *view) locate(p *peer, key *flowKey, sender side) (ends [2]place, _ Reason) {
 	var found [2]bool
 	ends[remote], found[remote] = v.behind(p.Member, key.addr(remote))
 	if p.Gateway == v.self.ID {
@@ -62,7 +62,7 @@ func (v *view) mayOpen(key *flowKey, ends [2]place, opener side) bool {
 }
 
 // stillAllowed judges a flow anew if the rules have changed.
-func (v *view) stillAllowed(p peer, key *flowKey, f *flow) bool {
+func (v *view) stillAllowed(p *peer, key *flowKey, f *flow) bool {
 	if f.version != v.version {
 		ends, reason := v.locate(p, key, f.opener)
 		f.version, f.allowed = v.version, reason == pass && v.mayOpen(key, ends, f.opener)
@@ -70,7 +70,7 @@ func (v *view) stillAllowed(p peer, key *flowKey, f *flow) bool {
 	return f.allowed
 }
 
-func (v *view) open(p peer, key *flowKey, ends [2]place, h *header, sender side) Reason {
+func (v *view) open(p *peer, key *flowKey, ends [2]place, h *header, sender side) Reason {
 	opener := sender
 	if h.fromServer() {
 		opener = sender.other()
@@ -96,9 +96,9 @@ func (h *header) fromServer() bool {
 
 // related passes an ICMP error that returns to the sender of a packet of an
 // open flow. It does not keep the flow alive.
-func (v *view) related(p peer, h *header, sender side) Reason {
+func (v *view) related(p *peer, h *header, sender side) Reason {
 	var quoted header
-	if quoted.readAddresses(h.payload) < 0 || quoted.readRest(h.payload, true) != pass || quoted.src != h.dst {
+	if quoted.readAddresses(h.payload) < 0 || quoted.readRest(h.payload, true) != pass || !slices.Equal(quoted.src(), h.dst()) {
 		return UnrelatedError
 	}
 	var key flowKey
