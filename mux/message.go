@@ -95,8 +95,11 @@ func (s *Stream) Send(message []byte) error {
 
 // Next blocks for one whole message, which the caller then owns. It returns
 // [io.EOF] at a normal end.
-func (s *Stream) Next() ([]byte, error) {
-	message, err := s.messages.next(s, MaxMessage)
+func (s *Stream) Next() ([]byte, error) { return s.NextWithin(MaxMessage) }
+
+// NextWithin is Next for a method whose messages have at most limit bytes.
+func (s *Stream) NextWithin(limit uint32) ([]byte, error) {
+	message, err := s.messages.next(s, limit)
 	if errors.Is(err, ErrTooLarge) {
 		s.Abort(CodeProtocol, err.Error())
 	}

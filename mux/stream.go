@@ -104,6 +104,12 @@ func (s *Stream) Exporter(label string) ([32]byte, error) {
 // SetDeadline makes reads and writes fail with [os.ErrDeadlineExceeded] from t on.
 func (s *Stream) SetDeadline(t time.Time) error { return s.quic.SetDeadline(t) }
 
+// SetReadDeadline is SetDeadline for reads alone.
+func (s *Stream) SetReadDeadline(t time.Time) error { return s.quic.SetReadDeadline(t) }
+
+// SetWriteDeadline is SetDeadline for writes alone.
+func (s *Stream) SetWriteDeadline(t time.Time) error { return s.quic.SetWriteDeadline(t) }
+
 // Read returns [io.EOF] at a normal end, and an *Error if the peer aborted.
 func (s *Stream) Read(b []byte) (int, error) {
 	if !s.reads {

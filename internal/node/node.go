@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -46,6 +47,10 @@ type Config struct {
 	MTU        int
 	// OpenDevice makes the interface, which the node closes.
 	OpenDevice func(addrs []netip.Prefix, mtu int) (wgtun.Device, error)
+	// DialLocal reaches the node's own virtual address for a peer's forward. The
+	// connection must have CloseWrite. With nil, the kernel is asked for that very
+	// address, so a service that listens only on loopback stays private.
+	DialLocal func(ctx context.Context, addr netip.AddrPort) (net.Conn, error)
 	// LocalNetworks lists what a session's range must stay clear of.
 	LocalNetworks func() ([]netip.Prefix, error)
 	// DefaultRoute names the router to ask for a port mapping. With nil, none is asked.
@@ -185,6 +190,8 @@ func (n *Node) assemble() error {
 	n.ledger.follow(n.followSelf)
 
 	n.reporters = append(n.reporters, n.servers.report, attendance.report, n.guard.report, t.report, n.reportClones)
+
+	t.mux.Handle(forwardHeader, n.serveForward)
 
 	t.gate.open.Store(true)
 	n.servers.start()
