@@ -8,6 +8,7 @@ import (
 	"golang.zx2c4.com/wireguard/device"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 )
 
 // receiveBatch holds all of one coalesced read from a socket. WireGuard sets
@@ -61,17 +62,24 @@ func (b *bind) Send(datagrams [][]byte, to conn.Endpoint) error {
 func (b *bind) deliver(from identity.ID, datagrams [][]byte) {
 	p := b.tunnel.peer(from)
 	if p == nil {
+		b.tunnel.counters.Drop(tally.NoKeys, len(datagrams))
 		return
 	}
 	p.traffic.Load().rx.Add(totalSize(datagrams))
 	start := 0
 	for i, d := range datagrams {
 		if !p.admits(d) {
-			b.inbox.put(&p.endpoint, datagrams[start:i]...)
+			b.put(p, datagrams[start:i])
 			start = i + 1
 		}
 	}
-	b.inbox.put(&p.endpoint, datagrams[start:]...)
+	b.put(p, datagrams[start:])
+}
+
+func (b *bind) put(from *tunnelPeer, datagrams [][]byte) {
+	if dropped := b.inbox.put(&from.endpoint, datagrams...); dropped > 0 {
+		b.tunnel.counters.Drop(tally.InboxFull, dropped)
+	}
 }
 
 // admits reports whether WireGuard should see a datagram said to be from p.
@@ -80,6 +88,7 @@ func (p *tunnelPeer) admits(datagram []byte) bool {
 		return p.shake.received(datagram)
 	}
 	if !p.shake.owns(datagram) {
+		p.tunnel.counters.Drop(tally.NoKeys, 1)
 		return false
 	}
 	p.shake.receivedTransport(datagram)

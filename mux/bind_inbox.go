@@ -89,8 +89,8 @@ func (in *inbox) setOpen(open bool) {
 	in.filled.Signal()
 }
 
-// put copies the datagrams that there is room for.
-func (in *inbox) put(from *endpoint, datagrams ...[]byte) {
+// put copies the datagrams that there is room for, and counts the others.
+func (in *inbox) put(from *endpoint, datagrams ...[]byte) (dropped int) {
 	in.mu.Lock()
 	for _, d := range datagrams {
 		if !in.waiting.full() {
@@ -99,10 +99,13 @@ func (in *inbox) put(from *endpoint, datagrams ...[]byte) {
 			in.ring[(in.head+in.count)%len(in.ring)].fill(from, d)
 			in.count++
 			in.bytes += len(d)
+		} else {
+			dropped++
 		}
 	}
 	in.mu.Unlock()
 	in.filled.Signal()
+	return dropped
 }
 
 // take blocks until it has put a datagram in b, and returns how many.

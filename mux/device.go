@@ -12,6 +12,7 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 	"tunneld/internal/wire"
 )
 
@@ -81,16 +82,17 @@ func (d *filteredDevice) Read(bufs [][]byte, sizes []int, offset int) (n int, er
 			return 0, os.ErrClosed
 		}
 	}
-	packets, last := 0, 0
+	packets, bytes, last := 0, 0, 0
 	var route routeCache
 	for i, size := range sizes[:n] {
 		if d.passOutbound(&route, bufs[i][offset:][:size], released) {
-			packets, last = packets+weight(size), i
+			packets, bytes, last = packets+weight(size), bytes+size, i
 		} else {
 			sizes[i] = 0
 		}
 	}
 	if packets > 0 {
+		t.counters.Tunnel.Tx.Add(packets, bytes)
 		d.outbound.enter(packets, bufs[last][:offset+sizes[last]])
 	}
 	return n, nil
@@ -119,7 +121,11 @@ func (d *filteredDevice) gone(err error) bool {
 
 func (d *filteredDevice) passOutbound(route *routeCache, packet []byte, released bool) bool {
 	_, dst := packetAddrs(packet)
-	if !route.find(d.tunnel, dst) || !d.filter.Outbound(route.id, packet) {
+	if !route.find(d.tunnel, dst) {
+		d.tunnel.counters.Drop(tally.NoRoute, 1)
+		return false
+	}
+	if !d.filter.Outbound(route.id, packet) {
 		return false
 	}
 	if route.peer == nil || !released && !route.peer.flowing.Load() {
@@ -137,15 +143,17 @@ func (d *filteredDevice) Write(bufs [][]byte, offset int) (int, error) {
 	// The device may write over the ticket when it coalesces packets.
 	defer d.inbound.redeem(ticketOf(bufs[len(bufs)-1]))
 	var route routeCache
-	passed := bufs[:0]
+	passed, packets, bytes := bufs[:0], 0, 0
 	for _, buf := range bufs {
 		if d.passInbound(&route, buf, buf[offset:]) {
 			passed = append(passed, buf)
+			packets, bytes = packets+weight(len(buf)-offset), bytes+len(buf)-offset
 		}
 	}
 	if len(passed) == 0 {
 		return 0, nil
 	}
+	d.tunnel.counters.Tunnel.Rx.Add(packets, bytes)
 	return d.Device.Write(passed, offset)
 }
 
@@ -155,10 +163,12 @@ func (d *filteredDevice) Write(bufs [][]byte, offset int) (int, error) {
 // with a wide prefix use their addresses.
 func (d *filteredDevice) passInbound(route *routeCache, message, packet []byte) bool {
 	if len(packet) >= wire.MinTrain && !d.trains {
+		d.tunnel.counters.Drop(tally.TooLarge, 1)
 		return false
 	}
 	src, _ := packetAddrs(packet)
 	if !route.find(d.tunnel, src) || route.peer == nil || !route.peer.shake.owns(message) {
+		d.tunnel.counters.Drop(tally.ForgedSource, 1)
 		return false
 	}
 	route.peer.markUsed()

@@ -18,6 +18,7 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 )
 
 // An engine is wireguard-go's device, and what it has been told of peers.
@@ -37,9 +38,14 @@ type enginePeer struct {
 }
 
 // newEngine draws a new key. It closes dev if it fails.
-func newEngine(dev tun.Device, bind conn.Bind, router Router, log *slog.Logger) (*engine, error) {
+func newEngine(dev tun.Device, bind conn.Bind, router Router, counters *tally.Counters, log *slog.Logger) (*engine, error) {
 	wg := device.NewDevice(dev, bind, &device.Logger{
-		Verbosef: device.DiscardLogf,
+		// WireGuard tells in no other way that its own check of a source has failed.
+		Verbosef: func(format string, _ ...any) {
+			if strings.Contains(format, "disallowed source address") {
+				counters.Drop(tally.ForgedSource, 1)
+			}
+		},
 		// These come once per packet, and peers can cause them.
 		Errorf: func(format string, args ...any) { log.Debug("wireguard", "error", fmt.Sprintf(format, args...)) },
 	})

@@ -14,6 +14,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 	"tunneld/internal/wire"
 )
 
@@ -37,7 +38,9 @@ type Config struct {
 	// Authorize decides on each stream that a peer opens. The peer is told the
 	// error, as CodeDenied unless it is an *Error. Nil allows every stream.
 	Authorize func(peer identity.ID, h Header) error
-	Log       *slog.Logger
+	// Counters takes the counts of packets and drops. It may be nil.
+	Counters *tally.Counters
+	Log      *slog.Logger
 }
 
 // A packetSink takes WireGuard's datagrams. It borrows them and never blocks.
@@ -66,10 +69,11 @@ type Mux struct {
 
 // New returns a Mux that accepts links at once.
 func New(cfg Config) (*Mux, error) {
+	cfg.Counters = cmp.Or(cfg.Counters, new(tally.Counters))
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	m := &Mux{cfg: cfg, self: cfg.Key.ID(), peers: make(map[identity.ID]*peer)}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
-	m.conn = newPacketConn(cfg.Network, newPeer(m.self), m.sender)
+	m.conn = newPacketConn(cfg.Network, cfg.Counters, newPeer(m.self), m.sender)
 	m.transport = &quic.Transport{
 		Conn:                             m.conn,
 		ConnectionIDLength:               connectionIDSize,

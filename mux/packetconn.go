@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 )
 
 const (
@@ -30,25 +31,27 @@ type datagram struct {
 // A packetConn presents a Network to quic-go. Its addresses are *peer. Writes
 // do not fail for want of a path, since that would end the link.
 type packetConn struct {
-	network Network
-	local   net.Addr
-	sender  func(identity.ID) *peer
-	pool    sync.Pool
-	in, out chan *datagram
-	closed  chan struct{}
-	flushed chan struct{}
+	network  Network
+	counters *tally.Counters
+	local    net.Addr
+	sender   func(identity.ID) *peer
+	pool     sync.Pool
+	in, out  chan *datagram
+	closed   chan struct{}
+	flushed  chan struct{}
 }
 
-func newPacketConn(network Network, local net.Addr, sender func(identity.ID) *peer) *packetConn {
+func newPacketConn(network Network, counters *tally.Counters, local net.Addr, sender func(identity.ID) *peer) *packetConn {
 	c := &packetConn{
-		network: network,
-		local:   local,
-		sender:  sender,
-		pool:    sync.Pool{New: func() any { return new(datagram) }},
-		in:      make(chan *datagram, queueLength),
-		out:     make(chan *datagram, 2*batchSize),
-		closed:  make(chan struct{}),
-		flushed: make(chan struct{}),
+		network:  network,
+		counters: counters,
+		local:    local,
+		sender:   sender,
+		pool:     sync.Pool{New: func() any { return new(datagram) }},
+		in:       make(chan *datagram, queueLength),
+		out:      make(chan *datagram, 2*batchSize),
+		closed:   make(chan struct{}),
+		flushed:  make(chan struct{}),
 	}
 	go c.transmit()
 	return c
@@ -71,6 +74,7 @@ func (c *packetConn) deliver(from identity.ID, b []byte) {
 	case c.in <- d:
 	default:
 		c.pool.Put(d)
+		c.counters.Drop(tally.LinkQueueFull, 1)
 	}
 }
 

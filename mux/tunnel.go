@@ -10,6 +10,7 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 )
 
 // A Router says which addresses belong to which peer. Its methods are called
@@ -43,11 +44,12 @@ var packetsHeader = Header{Kind: Packets, Method: "ip", Version: 1}
 // A Tunnel carries IP packets between a device and peers, sealed by WireGuard.
 // It opens a packets stream to a peer when there is first something to send.
 type Tunnel struct {
-	mux    *Mux
-	router Router
-	device *filteredDevice
-	bind   *bind
-	engine *engine
+	mux      *Mux
+	router   Router
+	counters *tally.Counters
+	device   *filteredDevice
+	bind     *bind
+	engine   *engine
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -62,12 +64,12 @@ type Tunnel struct {
 
 // NewTunnel starts carrying packets over m, which can have only one Tunnel.
 func NewTunnel(m *Mux, c TunnelConfig) (*Tunnel, error) {
-	t := &Tunnel{mux: m, router: c.Router, peers: make(map[identity.ID]*tunnelPeer)}
+	t := &Tunnel{mux: m, router: c.Router, counters: m.cfg.Counters, peers: make(map[identity.ID]*tunnelPeer)}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.device = newFilteredDevice(t, c.Device, c.Filter)
 	t.bind = newBind(t)
 	var err error
-	if t.engine, err = newEngine(t.device, t.bind, c.Router, m.cfg.Log); err != nil {
+	if t.engine, err = newEngine(t.device, t.bind, c.Router, t.counters, m.cfg.Log); err != nil {
 		return nil, err
 	}
 	m.setPacketSink(t.bind)

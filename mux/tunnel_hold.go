@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 )
 
 // Limits on the packets that wait for a peer's keys. Later ones are dropped.
@@ -24,10 +25,12 @@ func (t *Tunnel) hold(id identity.ID, packet []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.heldBytes+len(packet) > maxHeldBytes {
+		t.counters.Drop(tally.HoldFull, 1)
 		return
 	}
 	p := t.wakeLocked(id)
 	if p == nil || len(p.held) == maxHeldPackets {
+		t.counters.Drop(tally.HoldFull, 1)
 		return
 	}
 	p.held = append(p.held, heldPacket{slices.Clone(packet), time.Now().Add(maxHeldTime)})
@@ -81,6 +84,7 @@ func (t *Tunnel) retire(p *tunnelPeer) bool {
 	if wanted && len(p.held)+len(p.offers) > 0 {
 		return false
 	}
+	t.counters.Drop(tally.HoldExpired, len(p.held))
 	for len(p.held) > 0 {
 		p.popLocked()
 	}
@@ -93,6 +97,7 @@ func (t *Tunnel) retire(p *tunnelPeer) bool {
 
 func (p *tunnelPeer) expireLocked() {
 	for len(p.held) > 0 && time.Now().After(p.held[0].expires) {
+		p.tunnel.counters.Drop(tally.HoldExpired, 1)
 		p.popLocked()
 	}
 }

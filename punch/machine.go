@@ -9,6 +9,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/pb"
+	"tunneld/internal/tally"
 	"tunneld/internal/wire"
 )
 
@@ -46,6 +47,7 @@ type self struct {
 	hints   func(identity.ID) []netip.AddrPort
 	// tunneled reports whether an address lies inside the virtual network.
 	tunneled func(netip.Addr) bool
+	counters *tally.Counters
 }
 
 func newMachine(me self, seed [32]byte) *machine {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 	"tunneld/internal/wire"
 )
 
@@ -82,6 +83,7 @@ func (m *machine) forget(p *peer) {
 		m.dropPath(p.paths[0])
 	}
 	m.closeSpares(p)
+	m.self.counters.Drop(tally.NoPath, len(p.waiting))
 	delete(m.peers, p.id)
 	delete(m.byTag, wire.TagOf(p.id))
 }
@@ -120,11 +122,13 @@ func (m *machine) hold(id identity.ID, delta int) {
 }
 
 // keep holds copies of datagrams until p has a path.
-func (p *peer) keep(datagrams [][]byte) {
+func (m *machine) keep(p *peer, datagrams [][]byte) {
 	for _, d := range datagrams {
 		p.waiting = append(p.waiting, slices.Clone(d))
 	}
-	p.waiting = slices.Delete(p.waiting, 0, max(0, len(p.waiting)-maxWaiting))
+	excess := max(0, len(p.waiting)-maxWaiting)
+	p.waiting = slices.Delete(p.waiting, 0, excess)
+	m.self.counters.Drop(tally.NoPath, excess)
 }
 
 // proveBoot takes the boot number of a fresh PingBack, and reports whether it

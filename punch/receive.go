@@ -1,6 +1,7 @@
 package punch
 
 import (
+	"tunneld/internal/tally"
 	"tunneld/internal/underlay"
 	"tunneld/internal/wire"
 )
@@ -57,6 +58,8 @@ func (r *receiver) sort(from hop, datagram []byte) {
 			r.flush()
 			r.path = pa
 			r.data(datagram)
+		} else {
+			r.drop(tally.UnknownSender)
 		}
 	}
 }
@@ -64,6 +67,7 @@ func (r *receiver) sort(from hop, datagram []byte) {
 func (r *receiver) relayed(from hop, frame []byte) {
 	tag, payload, ok := wire.ParseRelay(frame)
 	if !ok {
+		r.drop(tally.BadDatagram)
 		return
 	}
 	control := isMessage(wire.Type(payload[0]))
@@ -79,12 +83,13 @@ func (r *receiver) relayed(from hop, frame []byte) {
 	}
 	r.mu.RUnlock()
 	switch {
-	case via.relay == nil:
+	case via.relay == nil, p == nil && !control:
+		r.drop(tally.UnknownSender)
 	case control:
 		r.message(via, payload)
 	case r.path != nil:
 		r.data(payload)
-	case p != nil: // it has moved to a relay that we had forgotten
+	default: // it has moved to a relay that we had forgotten
 		r.do(func(m *machine) { r.path = m.pathTo(p, via) })
 		if r.path != nil {
 			r.data(payload)
@@ -102,11 +107,16 @@ func (r *receiver) data(datagram []byte) {
 	}
 	if kind := wire.Type(datagram[0]); kind.WireGuard() || kind.QUIC() {
 		r.run = append(r.run, datagram)
+	} else {
+		r.drop(tally.BadDatagram)
 	}
 }
 
+func (r *receiver) drop(why tally.Reason) { r.config.Counters.Drop(why, 1) }
+
 func (r *receiver) flush() {
 	if len(r.run) > 0 {
+		r.config.Counters.Path(r.path.relay != nil).Rx.AddAll(r.run)
 		r.config.Deliver(r.path.peer.id, r.run)
 		r.path.heard.Store(int64(r.now()))
 		r.stir(r.path.peer)
@@ -122,6 +132,7 @@ func (r *receiver) message(via route, datagram []byte) {
 	r.flush()
 	msg, ok := parseMessage(datagram)
 	if !ok {
+		r.drop(tally.BadDatagram)
 		return
 	}
 	r.mu.RLock()
@@ -135,6 +146,7 @@ func (r *receiver) message(via route, datagram []byte) {
 		key, ok = r.admit(via, msg, datagram)
 	}
 	if !ok {
+		r.drop(tally.Unauthentic)
 		return
 	}
 	var restarted bool

@@ -85,6 +85,7 @@ func (m *machine) concludeRound(p *peer) {
 
 func (m *machine) endRound(p *peer) {
 	if r := p.rounds.running; r != nil {
+		m.countRound(p, r)
 		p.rounds.running, p.rounds.last = nil, r.id
 		if r.survey != nil {
 			r.survey.asks = nil // which ends it

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 	"tunneld/internal/underlay"
 	"tunneld/internal/wire"
 )
@@ -41,7 +42,7 @@ func (s *Socket) Send(to identity.ID, datagrams [][]byte) {
 func (s *Socket) sendLater(to identity.ID, datagrams [][]byte) {
 	s.withPeer(to, func(m *machine, p *peer) {
 		m.want(p)
-		p.keep(datagrams)
+		m.keep(p, datagrams)
 	})
 }
 
@@ -55,10 +56,12 @@ func (s *Socket) stir(p *peer) {
 func (s *Socket) write(w way, datagrams [][]byte) {
 	conn := s.sockets.get(w.hop.socket)
 	if conn == nil {
+		s.config.Counters.Drop(tally.NoPath, len(datagrams))
 		return
 	}
+	s.config.Counters.Path(w.relayed).Tx.AddAll(datagrams)
 	b := batches.Get().(*batch)
-	b.conn, b.way = conn, w
+	b.conn, b.way, b.counters = conn, w, s.config.Counters
 	largest := 0
 	for _, d := range datagrams {
 		largest = max(largest, len(d))
@@ -69,7 +72,7 @@ func (s *Socket) write(w way, datagrams [][]byte) {
 		}
 	}
 	b.flush()
-	b.conn, b.way = nil, way{}
+	b.conn, b.way, b.counters = nil, way{}, nil
 	batches.Put(b)
 
 	if flow := &w.peer.flow; largest > safeSize-wire.RelayHeaderSize && !flow.bulky.Load() {
@@ -82,11 +85,12 @@ var batches = sync.Pool{New: func() any { return new(batch) }}
 
 // A batch gathers frames of one size for a single write.
 type batch struct {
-	conn    underlay.Conn
-	way     way
-	used    int
-	segment int
-	buffer  [underlay.MaxBatch]byte
+	conn     underlay.Conn
+	way      way
+	counters *tally.Counters
+	used     int
+	segment  int
+	buffer   [underlay.MaxBatch]byte
 }
 
 // frame returns room for a datagram, after the relay's header if it needs one.
@@ -124,7 +128,9 @@ func (b *batch) split(datagram []byte) {
 
 func (b *batch) flush() {
 	if b.used > 0 {
-		_ = b.conn.Write(b.buffer[:b.used], b.segment, b.way.hop.addr) // a loss like any other
+		if b.conn.Write(b.buffer[:b.used], b.segment, b.way.hop.addr) != nil { // a loss like any other
+			b.counters.Drop(tally.SendFailed, ceilDiv(b.used, b.segment))
+		}
 		b.used = 0
 	}
 }

@@ -9,9 +9,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 	"tunneld/internal/underlay"
 	"tunneld/internal/wire"
 )
@@ -178,6 +180,9 @@ func lookUp(ctx context.Context, network underlay.Network, address string) (foun
 func (e dial) perform(s *Socket) {
 	s.tasks.Go(func() {
 		conn := e.server.carrier.dial()
+		if queued, ok := conn.(interface{ CountDrops(*atomic.Uint64) }); ok {
+			queued.CountDrops(&s.config.Counters.Drops[tally.StreamFull])
+		}
 		ok := conn != nil && s.sockets.add(e.socket, conn)
 		s.do(func(m *machine) { m.dialed(e.server, e.socket, ok) })
 		if ok {

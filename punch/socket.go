@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 	"tunneld/internal/underlay"
 )
 
@@ -51,7 +52,9 @@ type Config struct {
 	// DialStream reaches a server at a TCP host:port, for where UDP is blocked.
 	DialStream func(ctx context.Context, address string) (underlay.Conn, error)
 
-	Log *slog.Logger
+	// Counters takes the counts of traffic, rounds and drops. It may be nil.
+	Counters *tally.Counters
+	Log      *slog.Logger
 }
 
 // A Socket is the node's one UDP port, and the paths that run through it. Its
@@ -91,7 +94,7 @@ func Listen(config Config) (*Socket, error) {
 		sockets: sockets{main: conn, others: map[socketID]underlay.Conn{}},
 		machine: newMachine(self{
 			id: config.Key.ID(), session: config.Session, pass: config.Pass,
-			noSpray: config.NoSpray, hints: config.Hints, tunneled: config.Tunneled,
+			noSpray: config.NoSpray, hints: config.Hints, tunneled: config.Tunneled, counters: config.Counters,
 		}, seed),
 	}
 	s.newcomers.direct = rate.NewLimiter(newcomerRate, newcomerRate)
@@ -112,6 +115,9 @@ func (c *Config) fill() {
 	}
 	if c.Tunneled == nil {
 		c.Tunneled = func(netip.Addr) bool { return false }
+	}
+	if c.Counters == nil {
+		c.Counters = new(tally.Counters)
 	}
 	if c.Log == nil {
 		c.Log = slog.New(slog.DiscardHandler)

@@ -3,6 +3,7 @@ package rendezvous
 import (
 	"time"
 
+	"tunneld/internal/tally"
 	"tunneld/internal/underlay"
 	"tunneld/internal/wire"
 )
@@ -12,14 +13,22 @@ import (
 func (s *Server) relay(batch []byte, segment int, from route) int {
 	to, n := leadingRun(batch, segment)
 	if n == 0 {
+		s.counters.Drop(tally.BadFrame, 1)
 		return min(segment, len(batch))
 	}
-	sender, way, ok := s.relayRoute(from, to, n)
-	if ok {
-		for i := 0; i < n; i += segment {
-			copy(batch[i+1:], sender[:])
-		}
-		_ = way.via.Write(batch[:n], segment, way.addr) // an error is a lost batch
+	frames := (n + segment - 1) / segment
+	sender, way, why := s.relayRoute(from, to, n)
+	if way.via == nil {
+		s.counters.Drop(why, frames)
+		return n
+	}
+	for i := 0; i < n; i += segment {
+		copy(batch[i+1:], sender[:])
+	}
+	if way.via.Write(batch[:n], segment, way.addr) != nil {
+		s.counters.Drop(tally.RelaySendFailed, frames)
+	} else {
+		s.counters.Relayed.Add(frames, n)
 	}
 	return n
 }
@@ -38,7 +47,8 @@ func leadingRun(batch []byte, segment int) (to wire.Tag, n int) {
 	return to, n
 }
 
-func (s *Server) relayRoute(from route, to wire.Tag, size int) (sender wire.Tag, way route, ok bool) {
+// relayRoute returns the way to the receiver, or a zero route and why there is none.
+func (s *Server) relayRoute(from route, to wire.Tag, size int) (sender wire.Tag, way route, why tally.Reason) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	b := s.bindings.byRoute[from]
@@ -46,26 +56,32 @@ func (s *Server) relayRoute(from route, to wire.Tag, size int) (sender wire.Tag,
 		b = s.bindings.byFormer[from]
 	}
 	if b == nil || b.seat == nil {
-		return sender, way, false
+		return sender, way, tally.UnboundSender
 	}
 	receiver := b.seat.session.seats[to]
-	if receiver == nil || !b.seat.mayRelay(receiver, size) {
-		return sender, way, false
+	switch {
+	case receiver == nil:
+		return sender, way, tally.UnknownReceiver
+	case !b.seat.mayReach(receiver):
+		return sender, way, tally.NotAllowed
+	case !b.seat.affords(receiver, size):
+		return sender, way, tally.RateLimit
 	}
-	return wire.TagOf(b.node.id), receiver.binding.route, true
+	return wire.TagOf(b.node.id), receiver.binding.route, 0
 }
 
-// mayRelay lets members reach each other within any relay limit, and a visitor
-// only talk with the host, at a limited rate.
-func (st *seat) mayRelay(to *seat, size int) bool {
+// mayReach lets members reach each other, and a visitor only talk with the host.
+func (st *seat) mayReach(to *seat) bool { return st.member() && to.member() || st.host || to.host }
+
+// affords charges members within any relay limit, and a visitor's talk with the
+// host to the visitor.
+func (st *seat) affords(to *seat, size int) bool {
 	switch {
 	case st.member() && to.member():
 		limit := st.binding.node.relayed
 		return limit == nil || limit.AllowN(time.Now(), size)
 	case st.host:
 		return to.visit.bytes.AllowN(time.Now(), size)
-	case to.host:
-		return st.visit.bytes.AllowN(time.Now(), size)
 	}
-	return false
+	return st.visit.bytes.AllowN(time.Now(), size)
 }

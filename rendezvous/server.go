@@ -8,6 +8,7 @@
 package rendezvous
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"errors"
@@ -25,6 +26,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/roster"
+	"tunneld/internal/tally"
 	"tunneld/internal/underlay"
 	"tunneld/internal/websock"
 	"tunneld/internal/wire"
@@ -53,7 +55,9 @@ type ServerConfig struct {
 	RelayLimit int64
 	// Open lets anyone host a session, without the token.
 	Open bool
-	Log  *slog.Logger // nil discards
+	// Counters takes the counts of what is relayed and dropped. It may be nil.
+	Counters *tally.Counters
+	Log      *slog.Logger // nil discards
 }
 
 // A Server is a running rendezvous.
@@ -61,6 +65,7 @@ type Server struct {
 	key         identity.Key
 	token       Token
 	log         *slog.Logger
+	counters    *tally.Counters
 	main, other underlay.Conn
 	streams     *websock.Server
 	cookies     cookies
@@ -87,6 +92,7 @@ func Serve(config ServerConfig) (*Server, error) {
 	s := &Server{
 		key:        config.Key,
 		log:        orDiscard(config.Log),
+		counters:   cmp.Or(config.Counters, new(tally.Counters)),
 		cookies:    newCookies(),
 		agreements: agreementPace.limiter(),
 		handshakes: handshakePace.limiter(),
@@ -108,7 +114,7 @@ func Serve(config ServerConfig) (*Server, error) {
 	}
 	if err := s.openPorts(config); err != nil {
 		stop()
-		return nil, err
+		return nil, fmt.Errorf("the rendezvous cannot start: %w", err)
 	}
 	s.packets = newSwitchboard(s.sendTo)
 	s.transport = &quic.Transport{
@@ -137,13 +143,12 @@ func orDiscard(log *slog.Logger) *slog.Logger {
 }
 
 func (s *Server) openPorts(config ServerConfig) (err error) {
-	const failure = "the rendezvous cannot listen on UDP port %d: %w"
 	if s.main, err = config.Network.Listen(config.Port); err != nil {
-		return fmt.Errorf(failure, config.Port, err)
+		return err
 	}
 	if s.other, err = config.Network.Listen(config.OtherPort); err != nil {
 		s.main.Close()
-		return fmt.Errorf(failure, config.OtherPort, err)
+		return err
 	}
 	if err = s.openStreams(config); err != nil {
 		s.main.Close()
@@ -207,6 +212,8 @@ func (s *Server) receive(batch []byte, segment int, from route, crossed outlet) 
 			s.answerHello(batch[:n], from, crossed)
 		case t.QUIC():
 			s.deliverQUIC(batch[:n], from)
+		default:
+			s.counters.Drop(tally.BadFrame, 1)
 		}
 		batch = batch[n:]
 	}

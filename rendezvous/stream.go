@@ -8,13 +8,14 @@ import (
 	"strconv"
 	"sync"
 
+	"tunneld/internal/tally"
 	"tunneld/internal/websock"
 )
 
 func (s *Server) openStreams(config ServerConfig) (err error) {
 	address := cmp.Or(config.ListenTCP, fmt.Sprintf(":%d", config.Port))
 	if s.streams, err = websock.Listen(config.Network, address); err != nil {
-		return fmt.Errorf("the rendezvous cannot listen on TCP %s (--listen-tcp names another address): %w", address, err)
+		return fmt.Errorf("%w, or name another address with --listen-tcp", err)
 	}
 	return nil
 }
@@ -34,6 +35,7 @@ func (s *Server) streamAddress(udp string) string {
 
 // serveStream reads a stream as it would a UDP port, for as long as a binding uses it.
 func (s *Server) serveStream(ctx context.Context, stream *websock.Conn) {
+	stream.CountDrops(&s.counters.Drops[tally.QueueFull])
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	ctx, cancel := context.WithCancel(ctx)

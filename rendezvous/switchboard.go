@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"net"
 	"time"
+
+	"tunneld/internal/tally"
 )
 
 const (
@@ -72,12 +74,18 @@ func (s *Server) deliverQUIC(packet []byte, from route) {
 	s.mu.RLock()
 	b := s.bindings.byRoute[from]
 	s.mu.RUnlock()
-	if b == nil || len(packet) > maxQUICPacket {
+	if b == nil {
+		s.counters.Drop(tally.UnboundSender, 1)
+		return
+	}
+	if len(packet) > maxQUICPacket {
+		s.counters.Drop(tally.BadFrame, 1)
 		return
 	}
 	select {
 	case s.packets.queue <- inbound{b.number, bytes.Clone(packet)}:
 	default:
+		s.counters.Drop(tally.QueueFull, 1)
 	}
 }
 

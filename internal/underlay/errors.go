@@ -8,13 +8,14 @@ import (
 )
 
 // A PortInUseError is what Listen and ListenTCP return for a port that is taken.
+// Only the caller knows whether another port would do, and adds that advice.
 type PortInUseError struct {
 	Protocol string // UDP or TCP
 	Port     uint16
 }
 
 func (e *PortInUseError) Error() string {
-	return fmt.Sprintf("%s port %d is already in use; stop the program that has it, or choose another port", e.Protocol, e.Port)
+	return fmt.Sprintf("%s port %d is already in use; stop the program that has it", e.Protocol, e.Port)
 }
 
 func (e *PortInUseError) Unwrap() error { return syscall.EADDRINUSE }

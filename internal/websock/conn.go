@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"sync/atomic"
 
 	"github.com/coder/websocket"
 
@@ -80,6 +81,13 @@ func (c *Conn) Write(batch []byte, segment int, _ netip.AddrPort) error {
 	}
 	c.queue.push(batch, min(segment, len(batch)))
 	return nil
+}
+
+// CountDrops has the datagrams that a full queue drops added to counter.
+func (c *Conn) CountDrops(counter *atomic.Uint64) {
+	c.queue.mu.Lock()
+	defer c.queue.mu.Unlock()
+	c.queue.dropped = counter
 }
 
 // WriteTTL fails: a stream has no hops to count.

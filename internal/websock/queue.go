@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"tunneld/internal/wire"
 )
@@ -45,12 +46,13 @@ var spareFlows = sync.Pool{New: func() any { return new(flow) }}
 type queue struct {
 	filled chan struct{} // signalled by each push
 
-	mu    sync.Mutex
-	flows []*flow // in the order of their turns; none is empty
-	size  int
+	mu      sync.Mutex
+	flows   []*flow // in the order of their turns; none is empty
+	size    int
+	dropped *atomic.Uint64 // datagrams
 }
 
-func newQueue() *queue { return &queue{filled: make(chan struct{}, 1)} }
+func newQueue() *queue { return &queue{filled: make(chan struct{}, 1), dropped: new(atomic.Uint64)} }
 
 func (q *queue) push(batch []byte, segment int) {
 	q.mu.Lock()
@@ -59,6 +61,7 @@ func (q *queue) push(batch []byte, segment int) {
 	i := slices.IndexFunc(q.flows, func(f *flow) bool { return f.key == key })
 	if i < 0 {
 		if key.kind == wire.TypeRelay && len(q.flows) >= maxFlows {
+			q.countDrop(len(batch), segment)
 			return
 		}
 		f := spareFlows.Get().(*flow)
@@ -70,7 +73,7 @@ func (q *queue) push(batch []byte, segment int) {
 	records.Write(appendRecord(records.AvailableBuffer(), batch, segment))
 	for q.size += recordHeader + len(batch); q.size > maxQueued; {
 		longest := slices.MaxFunc(q.flows, func(a, b *flow) int { return cmp.Compare(a.records.Len(), b.records.Len()) })
-		q.take(longest)
+		q.countDrop(recordShape(q.take(longest)))
 		q.retire(longest)
 	}
 	select {
@@ -78,6 +81,8 @@ func (q *queue) push(batch []byte, segment int) {
 	default:
 	}
 }
+
+func (q *queue) countDrop(size, segment int) { q.dropped.Add(uint64((size + segment - 1) / segment)) }
 
 // pop moves records to message until it is full or the queue is empty.
 func (q *queue) pop(message []byte) []byte {

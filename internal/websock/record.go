@@ -22,12 +22,17 @@ func appendRecord(b, batch []byte, segment int) []byte {
 // recordSize measures the record that b starts with.
 func recordSize(b []byte) int { return recordHeader + int(binary.BigEndian.Uint16(b)) }
 
+// recordShape reads the header that b starts with.
+func recordShape(b []byte) (size, segment int) {
+	return int(binary.BigEndian.Uint16(b)), int(binary.BigEndian.Uint16(b[2:]))
+}
+
 // readRecord reads a record's batch into b.
 func readRecord(r io.Reader, b []byte) (n, segment int, err error) {
 	if _, err := io.ReadFull(r, b[:recordHeader]); err != nil {
 		return 0, 0, err
 	}
-	n, segment = int(binary.BigEndian.Uint16(b)), int(binary.BigEndian.Uint16(b[2:]))
+	n, segment = recordShape(b)
 	if segment == 0 || segment > n || n > min(len(b), underlay.MaxBatch, segment*underlay.MaxSegments) {
 		return 0, 0, errBadRecord
 	}
