@@ -72,6 +72,7 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 	flags.BoolVar(&offloads.NoTUN, "no-tun-offload", false, "turn off checksum and segmentation offloads on the interface")
 	flags.BoolVar(&offloads.NoGSO, "no-gso", false, "send UDP without segmentation offload")
 	flags.BoolVar(&offloads.NoGRO, "no-gro", false, "receive UDP without coalescing")
+	metricsFlag(cmd, &config.Metrics)
 	return cmd
 }
 

@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tunneld/internal/metrics"
+	"tunneld/internal/tally"
 	"tunneld/internal/underlay"
 	"tunneld/rendezvous"
 )
@@ -39,8 +41,9 @@ type rendezvousReport struct {
 
 func (a *app) rendezvousCommand() *cobra.Command {
 	var (
-		config rendezvous.ServerConfig
-		hosts  []string
+		config    rendezvous.ServerConfig
+		hosts     []string
+		metricsAt string
 	)
 	cmd := &cobra.Command{
 		Use:   "rendezvous",
@@ -54,7 +57,10 @@ func (a *app) rendezvousCommand() *cobra.Command {
 	logger := a.logFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config.Network, config.OtherPort, config.Log = underlay.System(underlay.Options{}), config.Port+1, logger()
-		err := a.serveRendezvous(cmd.Context(), config, hosts)
+		err := a.serveRendezvous(cmd.Context(), config, hosts, metricsAt)
+		if busy, ok := errors.AsType[*underlay.PortInUseError](err); ok && busy.Protocol == "UDP" {
+			return fmt.Errorf("%w, or choose another pair with --port", err)
+		}
 		if errors.Is(err, fs.ErrPermission) {
 			return fmt.Errorf("%w; run this command with sudo, or with a --state-dir, --port and --listen-tcp open to this user", err)
 		}
@@ -65,10 +71,11 @@ func (a *app) rendezvousCommand() *cobra.Command {
 	flags.StringSliceVar(&hosts, "advertise", nil, "`host` name or address to put in the locator; may be repeated (default this machine's addresses)")
 	flags.Var(parsed(&config.Port, "6108", between[uint16](1, math.MaxUint16-1)), "port", "UDP `port`; the next one is used too")
 	relayFlags(cmd, &config.ListenTCP, &config.RelayLimit)
+	metricsFlag(cmd, &metricsAt)
 	return cmd
 }
 
-func (a *app) serveRendezvous(ctx context.Context, config rendezvous.ServerConfig, hosts []string) (err error) {
+func (a *app) serveRendezvous(ctx context.Context, config rendezvous.ServerConfig, hosts []string, metricsAt string) (err error) {
 	result := rendezvousReport{Hosts: hosts, Ports: []uint16{config.Port, config.OtherPort}}
 	if len(hosts) == 0 {
 		if result.Hosts, result.LANOnly = ownHosts(config.Network.Addrs()); len(result.Hosts) == 0 {
@@ -83,11 +90,17 @@ func (a *app) serveRendezvous(ctx context.Context, config rendezvous.ServerConfi
 	if config.Key, err = folder.key(); err != nil {
 		return err
 	}
+	config.Counters = new(tally.Counters)
 	server, err := rendezvous.Serve(config)
 	if err != nil {
 		return err
 	}
 	defer server.Close()
+	stopMetrics, err := metrics.Serve(metricsAt, func(page metrics.Page) { page.Rendezvous(config.Counters, server.Census()) })
+	if err != nil {
+		return err
+	}
+	defer stopMetrics()
 	result.TCPPort = server.TCPPort()
 	result.Locator = server.Locator(result.Hosts...).String()
 	if err := folder.write("locator", result.Locator); err != nil {

@@ -72,6 +72,7 @@ type Server struct {
 	ID        identity.ID `json:"id"`
 	Address   string      `json:"address"`
 	Connected bool        `json:"connected"`
+	TCP       bool        `json:"tcp,omitempty"` // UDP does not get through to it
 	RTTms     float64     `json:"rtt_ms"`
 	Error     string      `json:"error,omitempty"`
 }

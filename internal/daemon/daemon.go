@@ -12,6 +12,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
+	"tunneld/internal/metrics"
 	"tunneld/internal/node"
 	"tunneld/internal/settings"
 	"tunneld/internal/store"
@@ -24,6 +25,7 @@ type Config struct {
 	Interface  string
 	Port       uint16
 	ServerPort uint16 // see node.Config
+	Metrics    string // the TCP address to serve them at, if any
 	Machine    Machine
 	Log        *slog.Logger
 	Level      *slog.LevelVar // of Log; may be nil
@@ -34,6 +36,7 @@ type Config struct {
 type daemon struct {
 	Config
 	store *store.Store
+	meter metrics.Meter
 
 	// turn is held for the whole of a change, which may wait for the network.
 	// Whatever only reads does without it.
@@ -79,6 +82,11 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	d := &daemon{Config: config, store: st, turn: make(chan struct{}, 1)}
+	stopMetrics, err := metrics.Serve(config.Metrics, d.measure)
+	if err != nil {
+		return errors.Join(err, st.Close())
+	}
+	defer stopMetrics()
 	d.handle(listener)
 	return errors.Join(d.serve(ctx, listener), st.Close())
 }

@@ -60,6 +60,7 @@ func (d *daemon) nodeConfig() node.Config {
 		Network:       d.Machine.Network,
 		Proxy:         d.Machine.Proxy,
 		Store:         d.store,
+		Meter:         &d.meter,
 		Port:          d.Port,
 		ServerPort:    d.ServerPort,
 		MTU:           mtu,

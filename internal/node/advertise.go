@@ -66,10 +66,11 @@ func newAdvertiser(c *core, opts api.HostOptions) (*advertiser, error) {
 		OtherPort:  port + 1,
 		ListenTCP:  opts.ListenTCP,
 		RelayLimit: opts.RelayLimit,
+		Counters:   &c.Meter.Counters,
 		Log:        c.Log,
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%w; --rendezvous and --direct host without the built-in one", err)
+		return nil, fmt.Errorf("%w, or host without the built-in rendezvous: see --rendezvous and --direct", err)
 	}
 	return a, nil
 }

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -17,6 +18,8 @@ const (
 	dialTimeout = 10 * time.Second
 	// goodbyeTimeout is all that peers who do not answer can add to Close.
 	goodbyeTimeout = 300 * time.Millisecond
+	// maxPosted is how many posted messages may wait for a peer that is not reading.
+	maxPosted = 256
 )
 
 // A topic is one subject of control messages. It is called as a conversation
@@ -26,9 +29,10 @@ type topic func(*conversation) (hear func(*pb.Control))
 
 // A conversation is the Connection with one linked member.
 type conversation struct {
-	peer  identity.ID
-	conn  mux.Connection
-	tasks *tasks // end with the conversation
+	peer   identity.ID
+	conn   mux.Connection
+	tasks  *tasks // end with the conversation
+	posted atomic.Int32
 }
 
 // send blocks while the peer is not reading, and fails once the conversation
@@ -43,7 +47,14 @@ func (c *conversation) send(m *pb.Control) error {
 
 // post is send for a caller that cannot wait, and can bear the message's loss.
 func (c *conversation) post(m *pb.Control) {
-	c.tasks.start(func(context.Context) { _ = c.send(m) })
+	if c.posted.Add(1) > maxPosted {
+		c.posted.Add(-1)
+		return
+	}
+	c.tasks.start(func(context.Context) {
+		defer c.posted.Add(-1)
+		_ = c.send(m)
+	})
 }
 
 // control holds one conversation on each link.
@@ -130,7 +141,7 @@ func (c *control) adopt(peer identity.ID, conn mux.Connection) *conversation {
 	if conv := c.conversations[peer]; conv != nil && conv.conn == conn {
 		return conv
 	}
-	conv := &conversation{peer, conn, newTasks(c.talking.ctx)}
+	conv := &conversation{peer: peer, conn: conn, tasks: newTasks(c.talking.ctx)}
 	c.conversations[peer] = conv
 	c.talking.start(func(context.Context) { c.listen(conv) })
 	return conv

@@ -22,6 +22,7 @@ const maxPortsShown = 8
 type guard struct {
 	*core
 	filter *policy.Filter
+	retire func() // from the meter
 
 	mu       sync.Mutex
 	source   string
@@ -31,7 +32,8 @@ type guard struct {
 }
 
 func newGuard(c *core) *guard {
-	return &guard{core: c, filter: policy.NewFilter(c.self), streams: map[*mux.Stream]policy.Service{}}
+	filter := policy.NewFilter(c.self)
+	return &guard{core: c, filter: filter, retire: c.Meter.Watch(filter), streams: map[*mux.Stream]policy.Service{}}
 }
 
 func (g *guard) follow(_, r *roster.Roster) {
@@ -124,6 +126,7 @@ func (g *guard) close() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.filter.Close()
+	g.retire()
 	return nil
 }
 

@@ -115,9 +115,8 @@ func (in *introductions) introduce(asker *conversation, seek *pb.Seek) {
 		return
 	}
 	if sought := in.control.with(peer); sought != nil && sought != asker {
-		// A failure means that one of them has left.
-		_ = sought.send(in.sighting(asker.peer, parseAddrs(seek.GetAddrs())))
-		_ = asker.send(in.sighting(sought.peer, nil))
+		sought.post(in.sighting(asker.peer, parseAddrs(seek.GetAddrs())))
+		asker.post(in.sighting(sought.peer, nil))
 	}
 }
 

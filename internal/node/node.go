@@ -26,6 +26,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/doctor"
+	"tunneld/internal/metrics"
 	"tunneld/internal/portmap"
 	"tunneld/internal/settings"
 	"tunneld/internal/store"
@@ -45,6 +46,8 @@ type Config struct {
 	// ServerPort is the first of an embedded rendezvous's two; 0 is the usual one.
 	ServerPort uint16
 	MTU        int
+	// Meter, which may be nil, takes the counts of traffic and drops.
+	Meter *metrics.Meter
 	// OpenDevice makes the interface, which the node closes.
 	OpenDevice func(addrs []netip.Prefix, mtu int) (wgtun.Device, error)
 	// DialLocal reaches the node's own virtual address for a peer's forward. The
@@ -98,6 +101,9 @@ type Node struct {
 }
 
 func newNode(cfg Config, key identity.Key, host identity.ID) *Node {
+	if cfg.Meter == nil {
+		cfg.Meter = new(metrics.Meter)
+	}
 	if cfg.Log == nil {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}

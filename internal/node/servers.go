@@ -192,13 +192,7 @@ func (s *servers) locate(ctx context.Context, peer identity.ID) []netip.AddrPort
 
 func (s *servers) report(ctx context.Context, status *api.Status) {
 	all := s.all()
-	seen := make([]map[identity.ID]rendezvous.Presence, len(all))
-	var asking sync.WaitGroup
-	for i, server := range all {
-		asking.Go(func() { seen[i] = server.presence(ctx) })
-	}
-	asking.Wait()
-
+	seen := askPresence(ctx, all)
 	for i := range status.Peers {
 		peer := &status.Peers[i]
 		for _, presence := range seen {
@@ -226,23 +220,13 @@ func (s *servers) report(ctx context.Context, status *api.Status) {
 	}
 }
 
-// presence returns nil if the server does not answer. It waits for one that has
-// only just been dialled.
-func (s *server) presence(ctx context.Context) map[identity.ID]rendezvous.Presence {
-	if s.connecting() && s.Ready(ctx) != nil {
-		return nil
-	}
-	seen, _ := s.Presence(ctx)
-	return seen
-}
-
 func (s *server) connecting() bool {
 	return time.Since(s.dialled) < startGrace && errors.Is(s.Err(), rendezvous.ErrNotRegistered)
 }
 
 func (s *server) describe() api.Server {
 	carrier := s.carrier.Status()
-	described := api.Server{ID: s.ID, Address: carrier.Address, Connected: true, RTTms: milliseconds(carrier.RTT)}
+	described := api.Server{ID: s.ID, Address: carrier.Address, Connected: true, TCP: carrier.TCP, RTTms: milliseconds(carrier.RTT)}
 	if err := s.Err(); err != nil {
 		described.Connected, described.Error = false, s.cause(err).Error()
 	}

@@ -39,6 +39,7 @@ func newTransport(c *core, pass []byte, locate func(context.Context, identity.ID
 		Network:   t.paths,
 		Admit:     func(peer identity.ID) bool { return t.gate.admit(peer, nil) },
 		Authorize: t.gate.authorize,
+		Counters:  &c.Meter.Counters,
 		Log:       c.Log,
 	})
 	if err != nil {
@@ -59,6 +60,7 @@ func newTransport(c *core, pass []byte, locate func(context.Context, identity.ID
 		Restarted:  t.mux.Reset,
 		Reached:    t.book.reached,
 		DialStream: websock.Dialer{Network: c.Network, Proxy: c.Proxy}.Dial,
+		Counters:   &c.Meter.Counters,
 		Log:        c.Log,
 	})
 	if err != nil {
