@@ -17,9 +17,11 @@ const (
 	lastHelloGap  = 4 * time.Second
 	nudgeGap      = 250 * time.Millisecond
 	// After shakyMisses in a row every line is tried, and after streamMisses a
-	// stream is dialled.
+	// stream is dialled, even beside another: one that has died says nothing.
 	shakyMisses  = 2
 	streamMisses = 3
+	firstDialGap = time.Second
+	lastDialGap  = 10 * time.Second
 	lookupGap    = 2 * time.Second
 	maxLines     = 16
 	maxAsked     = 64
@@ -79,6 +81,8 @@ func (l *line) rank() int {
 
 func (s *server) working() bool { return s.bound != nil && s.misses <= shakyMisses }
 
+func (s *server) byStream() bool { return s.bound != nil && s.bound.stream }
+
 func (s *server) nearer(other *server) bool {
 	if s.working() != other.working() {
 		return s.working()
@@ -89,9 +93,14 @@ func (s *server) nearer(other *server) bool {
 // nudge brings the next Hello forward.
 func (s *server) nudge() { s.nextHello = min(s.nextHello, s.lastHello+nudgeGap) }
 
-// hurry tries everything at once.
-func (s *server) hurry() {
-	s.nextHello, s.nextLookup, s.nextDial, s.dials, s.misses = 0, 0, 0, 0, min(s.misses, 1)
+// hurry tries everything at once. A stream seldom outlives a move.
+func (s *server) hurry(moved bool) {
+	s.nextHello, s.nextLookup, s.nextDial, s.dials = 0, 0, 0, 0
+	if s.byStream() && (moved || !s.working()) {
+		s.misses = streamMisses
+	} else {
+		s.misses = min(s.misses, 1)
+	}
 }
 
 func (m *machine) stepServer(s *server, a *alarm) {
@@ -105,9 +114,8 @@ func (m *machine) stepServer(s *server, a *alarm) {
 		s.resolving, s.nextLookup = true, m.now+doubled(lookupGap, s.misses/4, time.Minute)
 		m.emit(resolve{s})
 	}
-	streaming := slices.ContainsFunc(s.lines, func(l *line) bool { return l.stream })
-	if s.hasStream && s.misses >= streamMisses && !streaming && !s.dialing && m.now >= s.nextDial {
-		s.dialing, s.nextDial = true, m.now+doubled(time.Second, s.dials, 10*time.Second)
+	if s.hasStream && s.misses >= streamMisses && !s.dialing && m.now >= s.nextDial {
+		s.dialing, s.nextDial = true, m.now+doubled(firstDialGap, s.dials, lastDialGap)
 		s.dials++
 		m.emit(dial{s, m.newSocket()})
 	}
@@ -175,15 +183,16 @@ func (m *machine) helloAnswered(s *server, asked askedHello, back wire.HelloBack
 
 func (m *machine) bind(s *server, l *line, binding uint64) {
 	news := !s.working() || s.binding != binding
+	if s.byStream() && !l.stream {
+		m.candidatesChanged() // UDP is back, if only at the address that it had
+	}
 	s.bound, s.confirmed, s.misses, s.dials = l, m.now, 0, 0
 	s.nextHello = m.now + m.jitter(heartbeat)
 	if s.binding != binding {
 		s.binding = binding
 		m.emit(rebound{s, binding})
 	}
-	if !l.stream {
-		m.dropLines(s, func(other *line) bool { return other.stream })
-	}
+	m.dropLines(s, func(other *line) bool { return other.stream && other != l })
 	if news {
 		for _, p := range m.peers {
 			p.wake, p.search = 0, search{}
@@ -239,6 +248,8 @@ func (m *machine) dialed(s *server, socket socketID, ok bool) {
 	case s.working() || !slices.Contains(m.servers, s):
 		m.emit(closeSocket{socket})
 	default:
+		m.dropLines(s, func(l *line) bool { return l.stream && l != s.bound })
+		s.nextDial = max(s.nextDial, m.now+firstDialGap) // time for it to bind
 		m.addLine(s, &line{hop: hop{socket: socket}, stream: true})
 		s.nudge()
 	}

@@ -12,6 +12,9 @@ const (
 	entryLife  = time.Minute
 	// easyReserve is kept from hard rounds, so that easy ones need not wait.
 	easyReserve = 100
+	// maxOffered is how many addresses one peer may have us try in entryLife.
+	// Nothing shows that they are its own.
+	maxOffered = 8 * maxCandidates
 )
 
 // A ledger counts the entries that punching has made in the router's table.
@@ -24,11 +27,12 @@ type spending struct {
 
 func (l *ledger) spend(now instant, entries int) { *l = append(*l, spending{now, entries}) }
 
-func (l *ledger) left(now instant) int {
+func (l *ledger) left(now instant) int { return max(maxEntries-l.spent(now), 0) }
+
+func (l *ledger) spent(now instant) (entries int) {
 	*l = slices.DeleteFunc(*l, func(s spending) bool { return now-s.at >= entryLife })
-	left := maxEntries
 	for _, s := range *l {
-		left -= s.entries
+		entries += s.entries
 	}
-	return max(left, 0)
+	return entries
 }

@@ -64,6 +64,9 @@ func (m *machine) stepCheck(p *peer, a *alarm) {
 		if !silent && (!m.active(p) || !a.due(c.assured+keepAlive)) {
 			return
 		}
+		if silent {
+			p.current.mtu.hurry() // it may be only the large datagrams that are lost
+		}
 		m.doubt(p, patience)
 	}
 	if c.widens > 0 && a.due(c.widens) {

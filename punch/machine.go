@@ -145,9 +145,15 @@ func (m *machine) token(p *peer, r route, body *pb.Punch) uint64 {
 
 func (m *machine) ping(p *peer, r route) { m.send(p, r, 0, wire.TypePing, m.question(p, r, 0)) }
 
+// mayAnswer reports whether a path to p may run by h. Any socket but the port
+// and p's own spares may have been closed, and an answer would open it again.
+func (m *machine) mayAnswer(p *peer, h hop) bool {
+	return (h.socket == mainSocket || slices.Contains(p.spares, h.socket)) && !m.self.tunneled(h.addr.Addr())
+}
+
 // receive takes an authentic message from p.
 func (m *machine) receive(p *peer, r route, msg message) {
-	if r.relay == nil && m.self.tunneled(r.addr.Addr()) || m.silenced(p, msg.boot) {
+	if r.relay == nil && !m.mayAnswer(p, r.hop) || m.silenced(p, msg.boot) {
 		return
 	}
 	p.wake, p.lastMessage = 0, m.now

@@ -17,7 +17,10 @@ import (
 func eachPair(t *testing.T, test func(t *testing.T, left, right simnet.Kind)) {
 	for left := simnet.Public; left <= simnet.Random; left++ {
 		for right := left; right <= simnet.Random; right++ {
-			t.Run(fmt.Sprint(left, "-", right), func(t *testing.T) { test(t, left, right) })
+			t.Run(fmt.Sprint(left, "-", right), func(t *testing.T) {
+				t.Parallel()
+				test(t, left, right)
+			})
 		}
 	}
 }

@@ -40,6 +40,13 @@ func (s *mtuSearch) confirm(size int) {
 	s.best, s.size = max(s.best, size), max(s.size, size)
 }
 
+// hurry brings the next search forward.
+func (s *mtuSearch) hurry() {
+	if s.tried == 0 {
+		s.next = 0
+	}
+}
+
 // stepMTU measures the current path, but only while large datagrams use it.
 func (m *machine) stepMTU(p *peer, a *alarm) {
 	pa := p.current

@@ -66,7 +66,7 @@ func (pa *path) proven() bool {
 // cost ranks paths: the same LAN, the internet, a relay, a relay over TCP.
 func (pa *path) cost() time.Duration {
 	switch {
-	case pa.relay != nil && pa.relay.bound != nil && pa.relay.bound.stream:
+	case pa.relay != nil && pa.relay.byStream():
 		return 2*pa.rtt + 100*time.Millisecond
 	case pa.relay != nil || !underlay.Public(pa.addr.Addr()):
 		return pa.rtt

@@ -150,6 +150,11 @@ func TestIPv6(t *testing.T) {
 			link(a, b)
 			time.Sleep(3 * time.Second)
 			assert.True(w.t, both(want, a, b)())
+			if want == Relay {
+				time.Sleep(10 * time.Minute)
+				assert.Contains(w.t, a.Path(b.id).Reason, "only IPv6")
+				assert.Contains(w.t, b.Path(a.id).Reason, "only IPv6")
+			}
 		})
 	}
 }
@@ -204,7 +209,7 @@ func TestNarrowPathCarriesFullPackets(t *testing.T) {
 			assert.GreaterOrEqual(w.t, a.Path(b.id).MTU, 1452)
 
 			b.host.SetMTU(1280)
-			assert.Less(w.t, a.silence(b.id, 1452, 10*time.Second), 4*time.Second, "the path narrows under way")
+			assert.Less(w.t, a.silence(b.id, 1452, 10*time.Second), 1500*time.Millisecond, "the path narrows under way")
 			assert.Less(w.t, a.Path(b.id).MTU, 1280)
 			packet := make([]byte, 1451)
 			_, _ = rand.NewChaCha8([32]byte{}).Read(packet)

@@ -30,7 +30,7 @@ func (m *machine) networkChanged(local []netip.AddrPort) {
 	moved := !slices.Equal(local, m.place.local)
 	m.place.local = local
 	for _, s := range m.servers {
-		s.hurry()
+		s.hurry(moved)
 	}
 	for _, p := range m.peers {
 		if m.active(p) {

@@ -41,6 +41,7 @@ const (
 	neitherStable
 	weHaveNoUDP
 	peerHasNoUDP
+	noCommonFamily
 )
 
 func (o obstacle) lasting() bool { return o >= sprayOff }
@@ -48,14 +49,15 @@ func (o obstacle) lasting() bool { return o >= sprayOff }
 func (o obstacle) explain(port uint16) string {
 	forward := fmt.Sprintf("forward UDP %d on either router", port)
 	return [...]string{
-		stillTrying:   "looking for a direct path",
-		missed:        "no direct attempt has got through yet; allow UDP between the two, or " + forward,
-		overBudget:    "the next attempt waits, to spare a router's table; " + forward + " to go direct at once",
-		sprayOff:      "a NAT changes ports, and spraying is turned off; turn it on, or " + forward,
-		bothRandom:    "both NATs pick random ports; " + forward,
-		neitherStable: "one NAT picks random ports and the other counts them upward; " + forward,
-		weHaveNoUDP:   "this network blocks UDP, so traffic goes over TCP; allow outgoing UDP",
-		peerHasNoUDP:  "its network blocks UDP, so its traffic goes over TCP; allow outgoing UDP there",
+		stillTrying:    "looking for a direct path",
+		missed:         "no direct attempt has got through yet; allow UDP between the two, or " + forward,
+		overBudget:     "the next attempt waits, to spare a router's table; " + forward + " to go direct at once",
+		sprayOff:       "a NAT changes ports, and spraying is turned off; turn it on, or " + forward,
+		bothRandom:     "both NATs pick random ports; " + forward,
+		neitherStable:  "one NAT picks random ports and the other counts them upward; " + forward,
+		weHaveNoUDP:    "this network blocks UDP, so traffic goes over TCP; allow outgoing UDP",
+		peerHasNoUDP:   "its network blocks UDP, so its traffic goes over TCP; allow outgoing UDP there",
+		noCommonFamily: "one machine has only IPv6 and the other only IPv4; give either one the kind that it lacks",
 	}[o]
 }
 

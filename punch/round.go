@@ -131,9 +131,14 @@ func (m *machine) offered(offer *pb.PunchOffer) (public, private []netip.AddrPor
 // open makes the plan, and sends its openers.
 func (m *machine) open(p *peer, r *round) {
 	public, private := m.offered(r.theirs)
-	if r.hard {
+	switch count := len(public) + len(private); {
+	case r.hard:
 		r.plan, r.obstacle = planHard(r.ours, r.theirSide(public), m.self.id.Compare(p.id) < 0, m.rand)
-	} else if m.ledger.left(m.now) >= len(public)+len(private) {
+	case count <= min(m.ledger.left(m.now), maxOffered-p.rounds.offered.spent(m.now)):
+		p.rounds.offered.spend(m.now, count)
+		if theirs := slices.Concat(public, private); beyondIPv4(r.addrs, theirs) || beyondIPv4(theirs, r.addrs) {
+			r.obstacle = noCommonFamily
+		}
 		r.plan = plan{sockets: 1, targets: public, open: true, probe: true}
 		m.ledger.spend(m.now, len(private)) // they may well lie beyond the router
 		m.tryAt(p, private, probeTries/2)
@@ -153,6 +158,14 @@ func (m *machine) open(p *peer, r *round) {
 			m.send(p, to, m.openerTTL(p.rounds.misses), wire.TypePing, m.question(p, to, 0))
 		}
 	}
+}
+
+// beyondIPv4 reports whether one node has only IPv6, and the other no public IPv6.
+func beyondIPv4(one, other []netip.AddrPort) bool {
+	is4 := func(addr netip.AddrPort) bool { return addr.Addr().Is4() }
+	public6 := func(addr netip.AddrPort) bool { return !is4(addr) && underlay.Public(addr.Addr()) }
+	return len(one) > 0 && !slices.ContainsFunc(one, is4) &&
+		slices.ContainsFunc(other, is4) && !slices.ContainsFunc(other, public6)
 }
 
 // theirSide believes the peer's address only if a server sees the peer there.

@@ -15,6 +15,9 @@ const (
 	// A peer may begin roundBurst rounds at once, and then one in each roundGap.
 	roundBurst = 8
 	roundGap   = time.Second
+	// An obstacle that seems to last is checked once in so many misses: a busy
+	// NAT that counts its ports can look random.
+	recheckMisses = 4
 )
 
 // rounds schedules the punching with one peer. An easy round tries the main
@@ -31,6 +34,7 @@ type rounds struct {
 
 	lastOffer instant // the stamp of the peer's latest
 	debt      instant // paces the rounds that the peer begins
+	offered   ledger  // the addresses that it has had us try
 }
 
 func (rs *rounds) startOver() {
@@ -68,12 +72,12 @@ func (m *machine) concludeRound(p *peer) {
 	case r.theirs == nil && !r.hard:
 		wait = doubled(firstBackOff, rs.misses, lastBackOff)
 		rs.misses++
-	case !r.hard && !rs.obstacle.lasting():
+	case !r.hard && r.obstacle == stillTrying && (!rs.obstacle.lasting() || rs.misses%recheckMisses == 0):
 		rs.nextHard = true
 	default:
 		wait, rs.nextHard = m.jitter(doubled(firstBackOff, rs.misses, lastBackOff)), false
 		rs.misses++
-		if r.hard && !p.current.direct() {
+		if (r.hard || r.obstacle != stillTrying) && !p.current.direct() {
 			rs.obstacle = max(r.obstacle, missed)
 		}
 	}

@@ -112,7 +112,7 @@ func (srv *Server) Status() ServerStatus {
 func (s *server) address() string {
 	srv := s.carrier
 	switch all := slices.Concat(srv.udp, srv.tcp); {
-	case s.bound != nil && s.bound.stream:
+	case s.byStream():
 		srv.mu.Lock()
 		defer srv.mu.Unlock()
 		return srv.stream

@@ -57,9 +57,8 @@ func (m *machine) vantage() *line {
 
 // onlyStreams reports whether servers answer, but none by UDP.
 func (m *machine) onlyStreams() bool {
-	byStream := func(s *server) bool { return s.bound != nil && s.bound.stream }
 	byUDP := func(s *server) bool { return s.working() && !s.bound.stream }
-	return slices.ContainsFunc(m.servers, byStream) && !slices.ContainsFunc(m.servers, byUDP)
+	return slices.ContainsFunc(m.servers, (*server).byStream) && !slices.ContainsFunc(m.servers, byUDP)
 }
 
 func (m *machine) startSurvey(l *line, done func()) *survey {

@@ -12,6 +12,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/pb"
+	"tunneld/internal/tally"
 	"tunneld/internal/underlay"
 	"tunneld/internal/wire"
 )
@@ -104,7 +105,7 @@ func TestBatchesAndFragmentsKeepEveryDatagram(t *testing.T) {
 			sent[i][0] = 4
 		}
 		conn := &recorder{keep: true}
-		(&Socket{sockets: sockets{main: conn}}).write(way{peer: new(peer), size: safeSize}, sent)
+		(&Socket{config: Config{Counters: new(tally.Counters)}, sockets: sockets{main: conn}}).write(way{peer: new(peer), size: safeSize}, sent)
 		r := receiver{path: &path{peer: new(peer)}}
 		for _, d := range conn.datagrams {
 			require.LessOrEqual(t, len(d), safeSize)
@@ -116,7 +117,7 @@ func TestBatchesAndFragmentsKeepEveryDatagram(t *testing.T) {
 
 func TestSendIsBatchedAndDoesNotAllocate(t *testing.T) {
 	conn := new(recorder)
-	s, w := &Socket{sockets: sockets{main: conn}}, way{peer: new(peer), relayed: true, size: 1452}
+	s, w := &Socket{config: Config{Counters: new(tally.Counters)}, sockets: sockets{main: conn}}, way{peer: new(peer), relayed: true, size: 1452}
 	var datagrams [][]byte
 	for range 40 {
 		datagrams = append(datagrams, make([]byte, 1452))

@@ -17,6 +17,7 @@ import (
 	"tunneld/identity"
 	"tunneld/internal/simnet"
 	"tunneld/internal/underlay"
+	"tunneld/internal/websock"
 	"tunneld/internal/wire"
 )
 
@@ -49,6 +50,7 @@ type relayServer struct {
 	key   identity.Key
 	host  *simnet.Host
 	ports [2]underlay.Conn
+	tcp   []string
 
 	mu      sync.Mutex
 	binding uint64
@@ -56,6 +58,7 @@ type relayServer struct {
 }
 
 type boundNode struct {
+	conn underlay.Conn
 	addr netip.AddrPort
 	boot uint64
 	seq  uint64
@@ -107,7 +110,7 @@ func (s *relayServer) serve(conn, other underlay.Conn) {
 				for tag, sender := range s.nodes {
 					if sender.addr == from && s.nodes[to].addr.IsValid() {
 						wire.AppendRelayHeader(d[:0], tag)
-						_ = conn.Write(d, len(d), s.nodes[to].addr)
+						_ = s.nodes[to].conn.Write(d, len(d), s.nodes[to].addr)
 					}
 				}
 			}
@@ -121,7 +124,7 @@ func (s *relayServer) answer(conn underlay.Conn, hello wire.Hello, from netip.Ad
 	back.Cookie = wire.Sum([32]byte{byte(s.binding)}, back.Observed[:])
 	tag := wire.TagOf(hello.Node)
 	if old := s.nodes[tag]; hello.Cookie == back.Cookie && (hello.Boot != old.boot || hello.Seq > old.seq) {
-		s.nodes[tag], back.Binding = boundNode{from, hello.Boot, hello.Seq}, s.binding
+		s.nodes[tag], back.Binding = boundNode{conn, from, hello.Boot, hello.Seq}, s.binding
 	}
 	d := back.Marshal()
 	_ = conn.Write(d, len(d), from)
@@ -158,8 +161,9 @@ func (w *world) node(host *simnet.Host, options ...func(*Config)) *node {
 	var socket atomic.Pointer[Socket]
 	config := Config{
 		Key: identity.NewKey(), Network: host, Port: nodePort,
-		Admit:     func(identity.ID, []byte) bool { return true },
-		Restarted: func(identity.ID) { n.restarts.Add(1) },
+		DialStream: websock.Dialer{Network: host}.Dial,
+		Admit:      func(identity.ID, []byte) bool { return true },
+		Restarted:  func(identity.ID) { n.restarts.Add(1) },
 		Deliver: func(from identity.ID, datagrams [][]byte) {
 			for _, d := range datagrams {
 				if d[0] == request {
@@ -188,7 +192,7 @@ func (w *world) node(host *simnet.Host, options ...func(*Config)) *node {
 		n.servers = append(n.servers, n.AddServer(s.key.ID(), []string{
 			netip.AddrPortFrom(s.host.Addr(), serverPort).String(),
 			netip.AddrPortFrom(s.host.Addr6(), serverPort).String(),
-		}, nil))
+		}, s.tcp))
 	}
 	w.t.Cleanup(func() { _ = n.Close() })
 	return n

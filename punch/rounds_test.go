@@ -1,0 +1,74 @@
+package punch
+
+import (
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"tunneld/identity"
+	"tunneld/internal/pb"
+	"tunneld/internal/simnet"
+	"tunneld/internal/tally"
+	"tunneld/internal/wire"
+)
+
+func TestOffersAimAtFewAddresses(t *testing.T) {
+	m := newMachine(self{
+		tunneled: func(netip.Addr) bool { return false },
+		hints:    func(identity.ID) []netip.AddrPort { return nil },
+		counters: new(tally.Counters),
+	}, [32]byte{})
+	p := m.addPeer(identity.ID{1}, [32]byte{})
+	var port uint16
+	for second := range uint64(entryLife / time.Second) {
+		offer := &pb.PunchOffer{Round: 1 + second, Stage: pb.PunchOffer_OPENED}
+		for range maxCandidates {
+			port++
+			addr := wire.AddrOf(netip.AddrPortFrom(netip.MustParseAddr("198.18.9.2"), port))
+			offer.Addresses = append(offer.Addresses, addr[:])
+		}
+		m.onOffer(p, m.stamp(), offer)
+		p.wake, p.lastMessage = 0, m.now
+		m.advance()
+		m.now += time.Second
+	}
+	targets := map[netip.AddrPort]bool{}
+	for _, e := range m.effects {
+		if sent, ok := e.(transmit); ok {
+			targets[sent.hop.addr] = true
+		}
+	}
+	assert.Equal(t, 128, len(targets))
+}
+
+// A datagram may be read just before its socket is closed, and an answer would
+// open that socket again with nobody to close it.
+func TestPingOnAClosedSocketIsIgnored(t *testing.T) {
+	m := newMachine(self{tunneled: func(netip.Addr) bool { return false }}, [32]byte{})
+	p := m.addPeer(identity.ID{1}, [32]byte{})
+	r := route{hop: hop{m.newSocket(), netip.MustParseAddrPort("192.0.2.1:1")}}
+	m.receive(p, r, message{wire.TypePing, p.id, 1, &pb.Punch{}})
+	assert.Empty(t, m.effects)
+	assert.Empty(t, p.paths)
+}
+
+func TestNATsAreMeasuredAgainAfterAVerdict(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		a, b := w.nodes(simnet.Home, simnet.Sequential)
+		w.Cut(a.host, b.host)
+		link(a, b)
+		time.Sleep(time.Minute)
+		misjudge := func(n, peer *node) {
+			n.do(func(m *machine) {
+				m.endRound(m.peers[peer.id])
+				m.peers[peer.id].rounds.obstacle, m.peers[peer.id].rounds.nextHard = neitherStable, false
+			})
+		}
+		misjudge(a, b)
+		misjudge(b, a)
+		w.Heal(a.host, b.host)
+		assert.True(w.t, within(10*time.Minute, both(Direct, a, b)))
+	})
+}

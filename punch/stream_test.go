@@ -1,0 +1,74 @@
+package punch
+
+import (
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"tunneld/internal/simnet"
+	"tunneld/internal/websock"
+)
+
+// serveStreams lets nodes that are made from now on reach the server by TCP.
+func (w *world) serveStreams() {
+	s := w.servers[0]
+	s.tcp = []string{netip.AddrPortFrom(s.host.Addr(), 443).String()}
+	listener, err := websock.Listen(s.host, s.tcp[0])
+	require.NoError(w.t, err)
+	listener.Start(func(conn *websock.Conn) { s.serve(conn, conn) })
+	w.t.Cleanup(listener.Close)
+}
+
+func TestStreamCarriesTrafficUntilUDPIsBack(t *testing.T) {
+	for _, right := range []simnet.Kind{simnet.Home, simnet.Random} {
+		simulate(t, 1, func(w *world) {
+			w.serveStreams()
+			a, b := w.nodes(simnet.Home, right)
+			a.host.Router().SetTimeout(time.Hour) // so that a comes back at the same address
+			link(a, b)
+			require.True(w.t, within(10*time.Second, both(Direct, a, b)))
+
+			a.host.BlockUDP(true)
+			assert.Less(w.t, a.silence(b.id, 1400, 10*time.Second), 2500*time.Millisecond)
+			time.Sleep(5 * time.Minute)
+			assert.True(w.t, a.servers[0].Status().TCP)
+			assert.Contains(w.t, a.Path(b.id).Reason, "this network blocks UDP")
+			assert.Contains(w.t, b.Path(a.id).Reason, "its network blocks UDP")
+
+			a.host.BlockUDP(false)
+			assert.True(w.t, within(heartbeat+5*time.Second, both(Direct, a, b)), right)
+			assert.False(w.t, a.servers[0].Status().TCP)
+		})
+	}
+}
+
+func TestDeadStreamIsReplaced(t *testing.T) {
+	for name, test := range map[string]struct {
+		fault func(w *world, a *node)
+		limit time.Duration
+	}{
+		"roam":     {func(w *world, a *node) { a.host.Move(w.Router("cafe", simnet.Home).WithLAN("192.168.7.0/24")) }, time.Second},
+		"renumber": {func(_ *world, a *node) { a.host.Router().Renumber() }, 2 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				w.serveStreams()
+				host := w.Host("a", simnet.Home)
+				host.BlockUDP(true)
+				a, b := w.node(host), w.node(w.Host("b", simnet.Home))
+				link(a, b)
+				require.True(w.t, within(4*time.Second, both(Relay, a, b)))
+				a.silence(b.id, 100, 5*time.Second)
+
+				test.fault(w, a)
+				assert.Less(w.t, a.silence(b.id, 100, time.Minute), test.limit)
+				a.sockets.mu.RLock()
+				defer a.sockets.mu.RUnlock()
+				assert.Len(w.t, a.sockets.others, 1, "the old stream is closed")
+			})
+		})
+	}
+}
