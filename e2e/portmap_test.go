@@ -91,6 +91,7 @@ func TestPortMappingJoinsRandomNATs(t *testing.T) {
 		{"NAT-PMP", "NAT-PMP", onlyNATPMP, ""},
 		{"IGD1", "UPnP", onlyUPnP, "force_igd_desc_v1=yes"},
 		{"IGD2", "UPnP", onlyUPnP, ""},
+		{"multicast", "UPnP", onlyUPnP + "; ip daddr != 239.255.255.250 udp dport 1900 drop", ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			l := newLab(t)

@@ -1,5 +1,5 @@
 // Package portmap asks the router to forward a UDP port, by PCP, NAT-PMP or
-// UPnP, and keeps the mapping alive. It speaks only to the gateway that
+// UPnP, and keeps the mapping alive. It heeds only the gateway that
 // [Config.Route] names.
 package portmap
 

@@ -26,8 +26,9 @@ type router struct {
 	port uint16
 }
 
-// ask repeats a request to a UDP port of the router until a reply fits.
-func (r router) ask(ctx context.Context, port uint16, request []byte, fits func([]byte) bool) ([]byte, error) {
+// ask repeats a request to a UDP port of the router, and of any multicast
+// groups, until the router's reply fits.
+func (r router) ask(ctx context.Context, port uint16, request []byte, fits func([]byte) bool, groups ...netip.Addr) ([]byte, error) {
 	replies, stop, err := r.listen(0, fits)
 	if err != nil {
 		return nil, err
@@ -39,6 +40,9 @@ func (r router) ask(ctx context.Context, port uint16, request []byte, fits func(
 		}
 		if err := replies.conn.Write(request, len(request), netip.AddrPortFrom(r.Gateway, port)); err != nil {
 			return nil, err
+		}
+		for _, group := range groups {
+			_ = replies.conn.WriteTTL(request, 1, netip.AddrPortFrom(group, port)) // not every link has multicast
 		}
 		select {
 		case reply := <-replies.first:

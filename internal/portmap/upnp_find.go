@@ -26,6 +26,9 @@ const (
 	maxServices = 4
 )
 
+// ssdpGroup is the only address at which many routers hear a search.
+var ssdpGroup = netip.AddrFrom4([4]byte{239, 255, 255, 250})
+
 // A service is one of a router's connections to the internet.
 type service struct {
 	kind    string
@@ -34,7 +37,7 @@ type service struct {
 
 // findServices returns at least one service, or an error.
 func (r router) findServices(ctx context.Context) ([]service, error) {
-	reply, err := r.ask(ctx, ssdpPort, []byte(ssdpSearch), func(b []byte) bool { return parseLocation(b) != nil })
+	reply, err := r.ask(ctx, ssdpPort, []byte(ssdpSearch), func(b []byte) bool { return parseLocation(b) != nil }, ssdpGroup)
 	if err != nil {
 		return nil, err
 	}
