@@ -70,3 +70,15 @@ func TestDoctorInEveryState(t *testing.T) {
 	n.Tunneld("down").Must()
 	assert.Contains(t, examine(t, h, 1)[api.TopicDaemon].Text, "is down")
 }
+
+func TestDoctorDoesNotVouchForADeadServer(t *testing.T) {
+	l := newLab(t)
+	session := hostOnServer(l)
+	a := session.Join(l.Host("a", lab.Home))
+	l.Cut(session.Host.Host, a.Host)
+	l.Await("the server to be missed", func() bool {
+		a.Ping(session.Host.Self.IPv4)
+		return a.Tunneld("doctor").Try().Status != 0
+	})
+	assert.Contains(t, examine(t, a.Host, 1)[api.TopicServer].Text, "not connected")
+}

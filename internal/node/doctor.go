@@ -22,7 +22,9 @@ func (n *Node) checkNetwork(ctx context.Context) []api.Finding {
 	network.Checkup, _ = n.transport.socket.Checkup(ctx) // the findings explain an empty one
 	for _, s := range n.servers.all() {
 		server := doctor.Server{ServerStatus: s.carrier.Status(), Embedded: s.ID == n.servers.embedded.ID}
-		server.Err = s.cause(s.Err())
+		if err := s.Err(); err != nil { // the carrier is the first to notice a silence
+			server.Err = s.cause(err)
+		}
 		network.Servers = append(network.Servers, server)
 	}
 	return network.Findings()
