@@ -37,7 +37,8 @@ endif
 # Go's test cache cannot see that e2e depends on the binary that it builds.
 # Lab tests mostly wait, so more of them run at once than there are CPUs.
 test:
-	@scripts/need lab
+	@scripts/need lab names
+	@scripts/unpack
 	go test -count=1 -parallel=4 $(ARGS) ./...
 
 lint: $(GOLANGCI_LINT)
