@@ -13,11 +13,16 @@ func (a *app) downCommand() *cobra.Command {
 		Short: "Take the tunnel down, keeping the membership",
 		Long: `Remove the interface and stop talking to peers and servers. The machine keeps
 its membership and addresses, and stays down, across restarts too, until
-"tunneld up". The daemon keeps running.`,
+"tunneld up". The daemon keeps running.
+
+This also lifts an exit node's block on the internet, even if the daemon has died.`,
 		Example: "  sudo tunneld down",
 		Args:    takes(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			status, err := api.Down.Call(cmd.Context(), a.client(), api.None{})
+			if api.CodeOf(err) == api.CodeNoDaemon {
+				status, err = a.release(cmd.Context(), false, err)
+			}
 			if api.CodeOf(err) == api.CodeNoDaemon {
 				if left, found, failed := daemon.DownAfterCrash(a.stateDir); found {
 					status, err = left, failed

@@ -113,6 +113,9 @@ func remarks(status api.Status) (lines []string) {
 	if status.State == api.StateDown && len(status.Notices) == 0 {
 		lines = append(lines, "Bring it up with `sudo tunneld up`.")
 	}
+	if exit := status.ExitNode; exit != nil && exit.Problem == "" && status.State == api.StateUp {
+		lines = append(lines, fmt.Sprintf("Traffic to the internet goes through %s.", exit.Name))
+	}
 	return append(lines, status.Notices...)
 }
 

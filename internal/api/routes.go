@@ -18,6 +18,9 @@ var (
 	SetExitNode   = Route[ExitNodeRequest, Routing]{http.MethodPost, "/v1/exit-node", Owner, 30 * time.Second}
 )
 
+// TopicRoutes is the topic of findings on subnets and exit nodes.
+const TopicRoutes Topic = "routes"
+
 // A Destination is where a route leads: a network, or the internet. As text it
 // is a CIDR or "exit". The zero value is neither.
 type Destination struct {

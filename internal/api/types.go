@@ -40,6 +40,7 @@ type Status struct {
 	Interface string           `json:"interface,omitempty"`
 	Peers     []Peer           `json:"peers"`
 	Servers   []Server         `json:"servers,omitempty"`
+	ExitNode  *ExitNode        `json:"exit_node,omitempty"`
 	// Notices are whole sentences on what is wrong and what to do about it.
 	Notices []string `json:"notices,omitempty"`
 }

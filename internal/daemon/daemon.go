@@ -35,8 +35,9 @@ type Config struct {
 
 type daemon struct {
 	Config
-	store *store.Store
-	meter metrics.Meter
+	store  *store.Store
+	kernel node.Kernel // nil if the machine has none
+	meter  metrics.Meter
 
 	// turn is held for the whole of a change, which may wait for the network.
 	// Whatever only reads does without it.
@@ -66,6 +67,7 @@ func (d *daemon) handle(l *api.Listener) {
 	api.CreateInvite.Handle(l, change(d, withNode(d, createInvite)))
 	api.Connect.Handle(l, change(d, withNode(d, connect)))
 	d.handleMembership(l)
+	d.handleRoutes(l)
 	d.handleSettings(l)
 }
 
@@ -81,7 +83,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	d := &daemon{Config: config, store: st, turn: make(chan struct{}, 1)}
+	d := &daemon{Config: config, store: st, kernel: config.newKernel(), turn: make(chan struct{}, 1)}
 	stopMetrics, err := metrics.Serve(config.Metrics, d.measure)
 	if err != nil {
 		return errors.Join(err, st.Close())
@@ -97,6 +99,9 @@ func (d *daemon) serve(ctx context.Context, listener *api.Listener) error {
 		return err
 	}
 	d.adopt(listener, settings.Merge(prefs.Settings, d.Overrides))
+	if err := d.restRoutes(); err != nil {
+		d.Log.Warn("cannot put the routes in order", "err", err)
+	}
 	d.Log.Info("daemon started", "socket", d.Socket, "state", d.StateDir)
 	ctx, cancel := context.WithCancel(ctx)
 	var retrying sync.WaitGroup

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 
 	"tunneld/internal/api"
 )
@@ -10,7 +11,7 @@ func (d *daemon) down(ctx context.Context, _ api.None) (api.Status, error) {
 	if err := d.remember(false); err != nil {
 		return api.Status{}, err
 	}
-	if err := d.stop(); err != nil {
+	if err := errors.Join(d.stop(), d.restRoutes()); err != nil {
 		return api.Status{}, err
 	}
 	d.Log.Info("down")

@@ -20,7 +20,7 @@ func (d *daemon) join(ctx context.Context, inv invite.Invite, name string) (*nod
 	if !errors.Is(err, roster.ErrRemoved) && !errors.Is(err, rendezvous.ErrRemoved) {
 		return n, err
 	}
-	if err := errors.Join(d.store.Forget(), d.remember(true)); err != nil {
+	if err := errors.Join(d.forget(), d.remember(true)); err != nil {
 		return nil, err
 	}
 	return node.Join(ctx, d.nodeConfig(), inv, name)

@@ -76,7 +76,7 @@ func (d *daemon) leave(ctx context.Context, req api.LeaveRequest) (left api.Depa
 	if ctx.Err() != nil && !left.HostTold {
 		return left, ctx.Err()
 	}
-	if err := errors.Join(d.stop(), d.store.Forget()); err != nil {
+	if err := errors.Join(d.stop(), d.forget()); err != nil {
 		return left, err
 	}
 	d.Log.Info("left the session")

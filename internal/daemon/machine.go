@@ -28,8 +28,9 @@ type Machine struct {
 	CheckDevice   func(name string) error               // would OpenDevice work?
 	OpenDevice    func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error)
 	LocalNetworks func() ([]netip.Prefix, error)
-	DefaultRoute  func() portmap.Route // nil turns port mapping off
-	Resolver      node.Resolver        // nil turns names off; see WithNames
+	Kernel        func(iface string) node.Kernel // nil leaves routes and the firewall alone
+	DefaultRoute  func() portmap.Route           // nil turns port mapping off
+	Resolver      node.Resolver                  // nil turns names off; see WithNames
 }
 
 // Offloads switches off the kernel's batching, for drivers that get it wrong.
@@ -44,6 +45,7 @@ func System(offloads Offloads) Machine {
 		Proxy:         http.ProxyFromEnvironment,
 		CheckDevice:   tun.Check,
 		LocalNetworks: tun.LocalNetworks,
+		Kernel:        SystemKernel,
 		DefaultRoute:  portmap.SystemRoute,
 		OpenDevice: func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
 			device, err := tun.Open(tun.Config{Name: name, MTU: mtu, Addrs: addrs, NoOffload: offloads.NoTUN})
@@ -65,6 +67,7 @@ func (d *daemon) nodeConfig() node.Config {
 		ServerPort:    d.ServerPort,
 		MTU:           mtu,
 		LocalNetworks: d.Machine.LocalNetworks,
+		Kernel:        d.kernel,
 		DefaultRoute:  d.Machine.DefaultRoute,
 		Resolver:      d.Machine.Resolver,
 		Settings:      d.settings(),

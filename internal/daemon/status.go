@@ -16,6 +16,8 @@ func (d *daemon) status(ctx context.Context, _ api.None) (status api.Status, err
 		status.State, status.Interface = api.StateUp, d.Interface
 	} else if status, err = d.storedStatus(); err != nil {
 		return status, err
+	} else if err := d.reportRest(&status); err != nil {
+		return status, err
 	}
 	if now.trouble != nil {
 		reason := strings.TrimSuffix(now.trouble.Error(), ".")

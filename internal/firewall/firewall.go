@@ -23,6 +23,8 @@ func (c Config) empty() bool    { return !c.Steer && !c.forwards() }
 
 // A Conflict is someone else's firewall rule that drops what a router forwards.
 type Conflict struct {
-	Cause string // a clause, such as "Docker drops forwarded packets"
+	Cause string // a clause, such as "Docker drops what this machine forwards"
 	Fix   string // a shell command
+
+	IPv4, IPv6 bool // which packets it drops
 }

@@ -43,7 +43,13 @@ func (g *guard) follow(_, r *roster.Roster) {
 	if stored.Source != g.source {
 		g.load(stored.Source)
 	}
-	g.filter.Set(policy.Compile(g.parsed, policySession(r, stored.Names)))
+	session, served := policySession(r, stored.Names), g.served(r)
+	for i := range session.Members {
+		if m := &session.Members[i]; m.ID == g.self {
+			m.Routes, m.Exit = served.Prefixes, served.Exit
+		}
+	}
+	g.filter.Set(policy.Compile(g.parsed, session))
 	for s, service := range g.streams {
 		g.enforce(s, service)
 	}

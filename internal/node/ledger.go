@@ -50,6 +50,16 @@ func (l *ledger) follow(f follower) {
 	f(nil, l.current())
 }
 
+// replay shows the followers the roster again, for when what they make of it
+// has changed.
+func (l *ledger) replay() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, f := range l.followers {
+		f(l.current(), l.current())
+	}
+}
+
 // change replaces the roster by what edit makes of it. On an error nothing
 // has changed.
 func (l *ledger) change(edit func(*roster.Roster) (*roster.Roster, error)) error {

@@ -28,6 +28,7 @@ import (
 	"tunneld/internal/doctor"
 	"tunneld/internal/metrics"
 	"tunneld/internal/portmap"
+	"tunneld/internal/roster"
 	"tunneld/internal/settings"
 	"tunneld/internal/store"
 	"tunneld/internal/underlay"
@@ -56,6 +57,8 @@ type Config struct {
 	DialLocal func(ctx context.Context, addr netip.AddrPort) (net.Conn, error)
 	// LocalNetworks lists what a session's range must stay clear of.
 	LocalNetworks func() ([]netip.Prefix, error)
+	// Kernel, which may be nil, sets up subnet routes, exit nodes and forwarding.
+	Kernel Kernel
 	// DefaultRoute names the router to ask for a port mapping. With nil, none is asked.
 	DefaultRoute func() portmap.Route
 	// Resolver is made to answer for members' names. With nil, none is.
@@ -74,6 +77,7 @@ type core struct {
 	host    identity.ID
 	ledger  *ledger
 	exit    exitChoice
+	offered atomic.Pointer[roster.Routes]   // by this machine, whether or not the host has heard
 	inForce atomic.Pointer[settings.Values] // nil while Settings are
 	tasks   *tasks                          // stopped first when the node closes
 
@@ -90,6 +94,8 @@ type Node struct {
 	guard      *guard
 	servers    *servers
 	control    *control
+	routing    *routing
+	offers     *offers
 	advertiser *advertiser // the host's
 	reporters  []reporter
 	checkers   []doctor.Checker
@@ -165,6 +171,9 @@ func (n *Node) listen(pass []byte) (err error) {
 
 // assemble starts the parts that need a roster.
 func (n *Node) assemble() error {
+	if err := n.loadRoutePrefs(); err != nil {
+		return err
+	}
 	t := n.transport
 	n.guard = newGuard(n.core)
 	n.onClose(n.guard.close)
@@ -178,7 +187,7 @@ func (n *Node) assemble() error {
 	n.control = control
 	introductions := &introductions{core: n.core, socket: t.socket, control: control}
 	attendance := &attendance{core: n.core, mux: t.mux, control: control}
-	control.start(gossip(n.core), farewell(t), introductions.topic, attendance.topic)
+	control.start(gossip(n.core), farewell(t), introductions.topic, attendance.topic, n.startRouting(tunnel))
 	n.onClose(control.close)
 	t.paths.onLink(introductions.seek)
 
@@ -195,7 +204,7 @@ func (n *Node) assemble() error {
 	n.ledger.follow(control.follow)
 	n.ledger.follow(n.followSelf)
 
-	n.reporters = append(n.reporters, n.servers.report, attendance.report, n.guard.report, t.report, n.reportClones)
+	n.reporters = append(n.reporters, n.servers.report, attendance.report, n.guard.report, t.report, n.reportClones, n.reportRoutes)
 
 	t.mux.Handle(forwardHeader, n.serveForward)
 
@@ -207,6 +216,7 @@ func (n *Node) assemble() error {
 		control.open(peer)
 	}
 	n.tasks.start(introductions.stayWithHost)
+	n.tasks.start(n.offers.deliver)
 	n.tasks.start(n.askAround)
 	n.startNames()
 	return nil

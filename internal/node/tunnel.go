@@ -26,7 +26,8 @@ func newTunnel(c *core, m *mux.Mux, filter mux.Filter) (*tunnel, error) {
 	if err != nil {
 		return nil, err
 	}
-	router := &router{core: c}
+	router := &router{core: c, contested: newBell()}
+	router.beyond.Store(new(routeTable))
 	router.load(r)
 	packets, err := mux.NewTunnel(m, mux.TunnelConfig{Device: device, Router: router, Filter: filter})
 	if err != nil {
@@ -47,6 +48,9 @@ func (t *tunnel) close() error { return t.packets.Close() }
 type router struct {
 	*core
 	owners atomic.Pointer[map[netip.Addr]identity.ID]
+	beyond atomic.Pointer[routeTable] // subnets and the exit node
+	// contested rings when a subnet that has a standby router comes into use.
+	contested bell
 }
 
 func (rt *router) load(r *roster.Roster) {
@@ -60,8 +64,18 @@ func (rt *router) load(r *roster.Roster) {
 }
 
 func (rt *router) Route(dst netip.Addr) (identity.ID, bool) {
-	owner, ok := (*rt.owners.Load())[dst]
-	return owner, ok
+	if owner, ok := (*rt.owners.Load())[dst]; ok {
+		return owner, true
+	}
+	s, ok := rt.beyond.Load().byAddr.Lookup(dst)
+	if !ok {
+		return identity.ID{}, false
+	}
+	if len(s.routers) > 1 && !s.used.Load() {
+		s.used.Store(true)
+		rt.contested.ring()
+	}
+	return s.via, true
 }
 
 func (rt *router) Prefixes(peer identity.ID) []netip.Prefix {
@@ -69,5 +83,6 @@ func (rt *router) Prefixes(peer identity.ID) []netip.Prefix {
 	if !ok {
 		return nil
 	}
-	return []netip.Prefix{netip.PrefixFrom(m.IPv4, m.IPv4.BitLen()), netip.PrefixFrom(m.IPv6, m.IPv6.BitLen())}
+	own := []netip.Prefix{netip.PrefixFrom(m.IPv4, m.IPv4.BitLen()), netip.PrefixFrom(m.IPv6, m.IPv6.BitLen())}
+	return append(own, rt.beyond.Load().byPeer[peer]...)
 }

@@ -76,7 +76,7 @@ func (x JoinRefusal_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JoinRefusal_Reason.Descriptor instead.
 func (JoinRefusal_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{11, 0}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{12, 0}
 }
 
 // Control is one message on the Connection between two members. A node ignores
@@ -91,6 +91,7 @@ type Control struct {
 	//	*Control_Sighting
 	//	*Control_RollCall
 	//	*Control_Attendance
+	//	*Control_RouteOffer
 	Body          isControl_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -187,6 +188,15 @@ func (x *Control) GetAttendance() *Attendance {
 	return nil
 }
 
+func (x *Control) GetRouteOffer() *RouteOffer {
+	if x != nil {
+		if x, ok := x.Body.(*Control_RouteOffer); ok {
+			return x.RouteOffer
+		}
+	}
+	return nil
+}
+
 type isControl_Body interface {
 	isControl_Body()
 }
@@ -215,6 +225,10 @@ type Control_Attendance struct {
 	Attendance *Attendance `protobuf:"bytes,6,opt,name=attendance,proto3,oneof"`
 }
 
+type Control_RouteOffer struct {
+	RouteOffer *RouteOffer `protobuf:"bytes,7,opt,name=route_offer,json=routeOffer,proto3,oneof"`
+}
+
 func (*Control_Roster) isControl_Body() {}
 
 func (*Control_Goodbye) isControl_Body() {}
@@ -226,6 +240,8 @@ func (*Control_Sighting) isControl_Body() {}
 func (*Control_RollCall) isControl_Body() {}
 
 func (*Control_Attendance) isControl_Body() {}
+
+func (*Control_RouteOffer) isControl_Body() {}
 
 // RosterNews opens every Connection, and follows each change of the roster.
 type RosterNews struct {
@@ -505,6 +521,60 @@ func (x *Attendance) GetOnline() [][]byte {
 	return nil
 }
 
+// RouteOffer tells the host all that the sender offers to route. The sender
+// repeats it until the roster agrees.
+type RouteOffer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Prefixes      []string               `protobuf:"bytes,1,rep,name=prefixes,proto3" json:"prefixes,omitempty"` // in CIDR notation
+	Exit          bool                   `protobuf:"varint,2,opt,name=exit,proto3" json:"exit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RouteOffer) Reset() {
+	*x = RouteOffer{}
+	mi := &file_internal_pb_control_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RouteOffer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RouteOffer) ProtoMessage() {}
+
+func (x *RouteOffer) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_control_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RouteOffer.ProtoReflect.Descriptor instead.
+func (*RouteOffer) Descriptor() ([]byte, []int) {
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *RouteOffer) GetPrefixes() []string {
+	if x != nil {
+		return x.Prefixes
+	}
+	return nil
+}
+
+func (x *RouteOffer) GetExit() bool {
+	if x != nil {
+		return x.Exit
+	}
+	return false
+}
+
 // JoinStep is one message on a join stream. The host sends terms, the joiner a
 // request, and the host a welcome. A refusal may replace either of the host's.
 type JoinStep struct {
@@ -522,7 +592,7 @@ type JoinStep struct {
 
 func (x *JoinStep) Reset() {
 	*x = JoinStep{}
-	mi := &file_internal_pb_control_proto_msgTypes[7]
+	mi := &file_internal_pb_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -534,7 +604,7 @@ func (x *JoinStep) String() string {
 func (*JoinStep) ProtoMessage() {}
 
 func (x *JoinStep) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_control_proto_msgTypes[7]
+	mi := &file_internal_pb_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -547,7 +617,7 @@ func (x *JoinStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinStep.ProtoReflect.Descriptor instead.
 func (*JoinStep) Descriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{7}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *JoinStep) GetStep() isJoinStep_Step {
@@ -631,7 +701,7 @@ type JoinTerms struct {
 
 func (x *JoinTerms) Reset() {
 	*x = JoinTerms{}
-	mi := &file_internal_pb_control_proto_msgTypes[8]
+	mi := &file_internal_pb_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +713,7 @@ func (x *JoinTerms) String() string {
 func (*JoinTerms) ProtoMessage() {}
 
 func (x *JoinTerms) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_control_proto_msgTypes[8]
+	mi := &file_internal_pb_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +726,7 @@ func (x *JoinTerms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinTerms.ProtoReflect.Descriptor instead.
 func (*JoinTerms) Descriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{8}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *JoinTerms) GetRanges() []string {
@@ -677,7 +747,7 @@ type JoinPetition struct {
 
 func (x *JoinPetition) Reset() {
 	*x = JoinPetition{}
-	mi := &file_internal_pb_control_proto_msgTypes[9]
+	mi := &file_internal_pb_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +759,7 @@ func (x *JoinPetition) String() string {
 func (*JoinPetition) ProtoMessage() {}
 
 func (x *JoinPetition) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_control_proto_msgTypes[9]
+	mi := &file_internal_pb_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +772,7 @@ func (x *JoinPetition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinPetition.ProtoReflect.Descriptor instead.
 func (*JoinPetition) Descriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{9}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *JoinPetition) GetInvite() []byte {
@@ -735,7 +805,7 @@ type JoinWelcome struct {
 
 func (x *JoinWelcome) Reset() {
 	*x = JoinWelcome{}
-	mi := &file_internal_pb_control_proto_msgTypes[10]
+	mi := &file_internal_pb_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +817,7 @@ func (x *JoinWelcome) String() string {
 func (*JoinWelcome) ProtoMessage() {}
 
 func (x *JoinWelcome) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_control_proto_msgTypes[10]
+	mi := &file_internal_pb_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +830,7 @@ func (x *JoinWelcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinWelcome.ProtoReflect.Descriptor instead.
 func (*JoinWelcome) Descriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{10}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *JoinWelcome) GetRoster() []byte {
@@ -780,7 +850,7 @@ type JoinRefusal struct {
 
 func (x *JoinRefusal) Reset() {
 	*x = JoinRefusal{}
-	mi := &file_internal_pb_control_proto_msgTypes[11]
+	mi := &file_internal_pb_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +862,7 @@ func (x *JoinRefusal) String() string {
 func (*JoinRefusal) ProtoMessage() {}
 
 func (x *JoinRefusal) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_control_proto_msgTypes[11]
+	mi := &file_internal_pb_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +875,7 @@ func (x *JoinRefusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRefusal.ProtoReflect.Descriptor instead.
 func (*JoinRefusal) Descriptor() ([]byte, []int) {
-	return file_internal_pb_control_proto_rawDescGZIP(), []int{11}
+	return file_internal_pb_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *JoinRefusal) GetReason() JoinRefusal_Reason {
@@ -826,7 +896,7 @@ var File_internal_pb_control_proto protoreflect.FileDescriptor
 
 const file_internal_pb_control_proto_rawDesc = "" +
 	"\n" +
-	"\x19internal/pb/control.proto\x12\atunneld\"\xad\x02\n" +
+	"\x19internal/pb/control.proto\x12\atunneld\"\xe5\x02\n" +
 	"\aControl\x12-\n" +
 	"\x06roster\x18\x01 \x01(\v2\x13.tunneld.RosterNewsH\x00R\x06roster\x12,\n" +
 	"\agoodbye\x18\x02 \x01(\v2\x10.tunneld.GoodbyeH\x00R\agoodbye\x12#\n" +
@@ -835,7 +905,9 @@ const file_internal_pb_control_proto_rawDesc = "" +
 	"\troll_call\x18\x05 \x01(\v2\x11.tunneld.RollCallH\x00R\brollCall\x125\n" +
 	"\n" +
 	"attendance\x18\x06 \x01(\v2\x13.tunneld.AttendanceH\x00R\n" +
-	"attendanceB\x06\n" +
+	"attendance\x126\n" +
+	"\vroute_offer\x18\a \x01(\v2\x13.tunneld.RouteOfferH\x00R\n" +
+	"routeOfferB\x06\n" +
 	"\x04body\"8\n" +
 	"\n" +
 	"RosterNews\x12\x12\n" +
@@ -852,7 +924,11 @@ const file_internal_pb_control_proto_rawDesc = "" +
 	"\bRollCall\"$\n" +
 	"\n" +
 	"Attendance\x12\x16\n" +
-	"\x06online\x18\x01 \x03(\fR\x06online\"\xd5\x01\n" +
+	"\x06online\x18\x01 \x03(\fR\x06online\"<\n" +
+	"\n" +
+	"RouteOffer\x12\x1a\n" +
+	"\bprefixes\x18\x01 \x03(\tR\bprefixes\x12\x12\n" +
+	"\x04exit\x18\x02 \x01(\bR\x04exit\"\xd5\x01\n" +
 	"\bJoinStep\x12*\n" +
 	"\x05terms\x18\x01 \x01(\v2\x12.tunneld.JoinTermsH\x00R\x05terms\x121\n" +
 	"\arequest\x18\x02 \x01(\v2\x15.tunneld.JoinPetitionH\x00R\arequest\x120\n" +
@@ -891,7 +967,7 @@ func file_internal_pb_control_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_pb_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_internal_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_internal_pb_control_proto_goTypes = []any{
 	(JoinRefusal_Reason)(0), // 0: tunneld.JoinRefusal.Reason
 	(*Control)(nil),         // 1: tunneld.Control
@@ -901,11 +977,12 @@ var file_internal_pb_control_proto_goTypes = []any{
 	(*Sighting)(nil),        // 5: tunneld.Sighting
 	(*RollCall)(nil),        // 6: tunneld.RollCall
 	(*Attendance)(nil),      // 7: tunneld.Attendance
-	(*JoinStep)(nil),        // 8: tunneld.JoinStep
-	(*JoinTerms)(nil),       // 9: tunneld.JoinTerms
-	(*JoinPetition)(nil),    // 10: tunneld.JoinPetition
-	(*JoinWelcome)(nil),     // 11: tunneld.JoinWelcome
-	(*JoinRefusal)(nil),     // 12: tunneld.JoinRefusal
+	(*RouteOffer)(nil),      // 8: tunneld.RouteOffer
+	(*JoinStep)(nil),        // 9: tunneld.JoinStep
+	(*JoinTerms)(nil),       // 10: tunneld.JoinTerms
+	(*JoinPetition)(nil),    // 11: tunneld.JoinPetition
+	(*JoinWelcome)(nil),     // 12: tunneld.JoinWelcome
+	(*JoinRefusal)(nil),     // 13: tunneld.JoinRefusal
 }
 var file_internal_pb_control_proto_depIdxs = []int32{
 	2,  // 0: tunneld.Control.roster:type_name -> tunneld.RosterNews
@@ -914,16 +991,17 @@ var file_internal_pb_control_proto_depIdxs = []int32{
 	5,  // 3: tunneld.Control.sighting:type_name -> tunneld.Sighting
 	6,  // 4: tunneld.Control.roll_call:type_name -> tunneld.RollCall
 	7,  // 5: tunneld.Control.attendance:type_name -> tunneld.Attendance
-	9,  // 6: tunneld.JoinStep.terms:type_name -> tunneld.JoinTerms
-	10, // 7: tunneld.JoinStep.request:type_name -> tunneld.JoinPetition
-	11, // 8: tunneld.JoinStep.welcome:type_name -> tunneld.JoinWelcome
-	12, // 9: tunneld.JoinStep.refusal:type_name -> tunneld.JoinRefusal
-	0,  // 10: tunneld.JoinRefusal.reason:type_name -> tunneld.JoinRefusal.Reason
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	8,  // 6: tunneld.Control.route_offer:type_name -> tunneld.RouteOffer
+	10, // 7: tunneld.JoinStep.terms:type_name -> tunneld.JoinTerms
+	11, // 8: tunneld.JoinStep.request:type_name -> tunneld.JoinPetition
+	12, // 9: tunneld.JoinStep.welcome:type_name -> tunneld.JoinWelcome
+	13, // 10: tunneld.JoinStep.refusal:type_name -> tunneld.JoinRefusal
+	0,  // 11: tunneld.JoinRefusal.reason:type_name -> tunneld.JoinRefusal.Reason
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_internal_pb_control_proto_init() }
@@ -938,8 +1016,9 @@ func file_internal_pb_control_proto_init() {
 		(*Control_Sighting)(nil),
 		(*Control_RollCall)(nil),
 		(*Control_Attendance)(nil),
+		(*Control_RouteOffer)(nil),
 	}
-	file_internal_pb_control_proto_msgTypes[7].OneofWrappers = []any{
+	file_internal_pb_control_proto_msgTypes[8].OneofWrappers = []any{
 		(*JoinStep_Terms)(nil),
 		(*JoinStep_Request)(nil),
 		(*JoinStep_Welcome)(nil),
@@ -951,7 +1030,7 @@ func file_internal_pb_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_pb_control_proto_rawDesc), len(file_internal_pb_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

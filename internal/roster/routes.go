@@ -64,7 +64,7 @@ func (r *Roster) setRoutes(key identity.Key, id identity.ID, routes Routes, now 
 	if m.Guest != nil {
 		return nil, fmt.Errorf("%s is a guest, and only members that run tunneld can route", m.Name)
 	}
-	routes, err := r.cleanRoutes(routes)
+	routes, err := r.CleanRoutes(routes)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +79,8 @@ func (r *Roster) setRoutes(key identity.Key, id identity.ID, routes Routes, now 
 	return r.commit(key, now, m.event(kind, routes.String()), m.encode())
 }
 
-func (r *Roster) cleanRoutes(routes Routes) (Routes, error) {
+// CleanRoutes returns routes as the roster would store them, or why it would not.
+func (r *Roster) CleanRoutes(routes Routes) (Routes, error) {
 	if len(routes.Prefixes) > MaxRoutes {
 		return Routes{}, fmt.Errorf("a member can have %d routes at most; use wider networks", MaxRoutes)
 	}

@@ -172,6 +172,7 @@ func (s *Store) Forget() error {
 	return s.update(func(tx *bbolt.Tx) error {
 		prefs, err := loadPrefs(tx)
 		prefs.Up, prefs.Host = false, nil
+		prefs.ExitNode, prefs.Offered = identity.ID{}, Prefs{}.Offered
 		prefs.forgetRole()
 		return errors.Join(err, clearSession(tx), putJSON(tx, meta, prefsKey, prefs))
 	})

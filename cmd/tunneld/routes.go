@@ -1,0 +1,116 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"tunneld/internal/api"
+)
+
+func (a *app) routesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "routes",
+		Short: "List, offer and approve routes to subnets and the internet",
+		Long: `List every route that is offered or approved, whether this machine uses it, and
+why not. A member offers a subnet, or "exit" for the whole internet, and the
+host approves it. Every member then reaches the subnet, unless it is part of
+that member's own network. An exit is used only by those who choose it with
+"tunneld exit-node".`,
+		Example: `  sudo tunneld routes offer 192.168.1.0/24        # on the router
+  sudo tunneld routes approve nas 192.168.1.0/24  # on the host
+  tunneld routes`,
+		Args: noCommand,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			routing, err := api.GetRoutes.Call(cmd.Context(), a.client(), api.None{})
+			if err != nil {
+				return err
+			}
+			return report(a, routing, printRoutes)
+		},
+	}
+	cmd.AddCommand(
+		a.routeEdit(api.OfferRoute, nil, &cobra.Command{
+			Use:   "offer CIDR|exit...",
+			Short: "Offer to route a subnet, or the internet, for other members",
+			Long: `Offer to route a subnet, or with "exit" the whole internet. Nothing changes until
+the host approves. The offer is kept, and reaches the host when that is online.`,
+			Example: "  sudo tunneld routes offer 192.168.1.0/24 fd12:3456::/64\n  sudo tunneld routes offer exit",
+		}),
+		a.routeEdit(api.WithdrawRoute, nil, &cobra.Command{
+			Use:     "withdraw CIDR|exit...",
+			Short:   "Take an offer back",
+			Long:    "Take an offer back, and stop routing it at once. Its approval is kept.",
+			Example: "  sudo tunneld routes withdraw exit",
+		}),
+		a.routeEdit(api.ApproveRoute, []string{"NAME"}, &cobra.Command{
+			Use:   "approve NAME CIDR|exit...",
+			Short: "Let a member route, on the session's host",
+			Long: `Let a member route a subnet, or be an exit node. The approval may come before the
+offer. Approve one subnet for two members, and each stands by for the other.`,
+			Example: "  sudo tunneld routes approve nas 192.168.1.0/24\n  sudo tunneld routes approve vps exit",
+		}),
+		a.routeEdit(api.RevokeRoute, []string{"NAME"}, &cobra.Command{
+			Use:   "revoke NAME CIDR|exit...",
+			Short: "Take an approval back, on the session's host",
+			Long: `Take an approval back. Machines that use NAME as their exit node lose the
+internet until they choose another, or none.`,
+			Example: "  sudo tunneld routes revoke vps exit",
+		}),
+	)
+	return cmd
+}
+
+// routeEdit completes a command whose arguments are the named ones and then routes.
+func (a *app) routeEdit(call api.Route[api.RouteRequest, api.Routing], named []string, cmd *cobra.Command) *cobra.Command {
+	var req api.RouteRequest
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) <= len(named) {
+			return takes(append(named, "CIDR or exit")...)(cmd, args)
+		}
+		if len(named) > 0 {
+			req.Member = args[0]
+		}
+		for _, arg := range args[len(named):] {
+			route, err := api.ParseDestination(arg)
+			if err != nil {
+				return err
+			}
+			req.Routes = append(req.Routes, route)
+		}
+		return nil
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		routing, err := call.Call(cmd.Context(), a.client(), req)
+		if err != nil {
+			return err
+		}
+		return report(a, routing, func(p *printer, routing api.Routing) {
+			routing.Routes = slices.DeleteFunc(routing.Routes, func(s api.RouteStatus) bool { return !slices.Contains(req.Routes, s.Route) })
+			if len(routing.Routes) == 0 {
+				p.line("No member offers that now, or is approved for it.")
+				p.paragraph(routing.Notices...)
+				return
+			}
+			printRoutes(p, routing)
+		})
+	}
+	return cmd
+}
+
+func printRoutes(p *printer, routing api.Routing) {
+	var rows [][]cell
+	for _, s := range routing.Routes {
+		state := cell{"in use", green}
+		if !s.InUse {
+			state = cell{text: s.Reason}
+		}
+		rows = append(rows, []cell{{text: s.Route.String()}, {text: s.Via.Name}, state})
+	}
+	if rows == nil {
+		p.line("No member offers a route. To offer one, run `sudo tunneld routes offer CIDR` or `sudo tunneld routes offer exit`.")
+	} else {
+		p.table([]string{"ROUTE", "VIA", "STATE"}, rows)
+	}
+	p.paragraph(routing.Notices...)
+}
