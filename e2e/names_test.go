@@ -18,12 +18,12 @@ const lanConf = "# from DHCP\r\nsearch lan\noptions rotate ndots:1\nnameserver 1
 
 var printerAddr = netip.MustParseAddr("192.0.2.1")
 
-// serveLAN starts dnsmasq at 127.0.0.2, where every name under lan and example
-// has the given address.
-func serveLAN(h *lab.Host, addr netip.Addr) *lab.Process {
-	server := h.Command("dnsmasq", "--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--log-queries",
+// serveLAN starts dnsmasq at 127.0.0.2, where printer.lan and www.example have
+// the given address.
+func serveLAN(h *lab.Host, addr netip.Addr, flags ...string) *lab.Process {
+	server := h.Command("dnsmasq", append(flags, "--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--log-queries",
 		"--bind-interfaces", "--listen-address=127.0.0.2", "--local=/#/",
-		"--host-record=printer.lan,www.example,"+addr.String()).Start()
+		"--host-record=printer.lan,www.example,"+addr.String())...).Start()
 	server.Await("dnsmasq", func() bool { return strings.Contains(server.Log(), "started") })
 	writeConf(h, lanConf)
 	return server

@@ -5,6 +5,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -36,7 +37,7 @@ func withDebian(t *testing.T) func(*lab.Host) {
 
 func startResolved(h *lab.Host) {
 	h.Command("sh", "-ec", `
-		mkdir -p /run/dbus /run/systemd/resolve /etc/systemd
+		mkdir -p /run/dbus /run/systemd /etc/systemd
 		echo systemd-resolve:x:996:996::/:/bin/false >>/etc/passwd
 		printf '[Resolve]\nDNS=127.0.0.2\nDomains=lan\nLLMNR=no\nMulticastDNS=no\n' >/etc/systemd/resolved.conf
 		ln -sf /run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
@@ -88,17 +89,25 @@ func TestLookupsGoThroughTheExitNode(t *testing.T) {
 	for _, resolved := range []bool{false, true} {
 		t.Run(map[bool]string{false: "file", true: "resolved"}[resolved], func(t *testing.T) {
 			l := newLab(t)
-			session, home := hostOnServer(l), l.Host("a", lab.Home)
-			lan := serveLAN(home, printerAddr)
+			server, home, abroad := l.Host("server", lab.Public), l.Host("a", lab.Home), printerAddr.Next()
+			meet := "--host-record=meet.example," + server.Addr.String()
+			serveLAN(server, abroad, meet)
+			lan := serveLAN(home, printerAddr, meet)
+			session := server.Boot().HostSession("--advertise", "meet.example")
 			if resolved {
 				withDebian(t)(home)
 				startResolved(home)
 			}
-			exit, a, abroad := session.Host, session.Join(home), printerAddr.Next()
-			serveLAN(exit.Host, abroad)
+			exit, a := session.Host, session.Join(home)
 			exit.Tunneld("routes", "offer", "exit").Must()
 			exit.Tunneld("routes", "approve", "server", "exit").Must()
 			l.Await("the approval", func() bool { return a.Tunneld("exit-node", "server").Try().Status == 0 })
+			awaitName(l, home, "www.example.", abroad)
+
+			// The way to the exit starts with a lookup that cannot go through it.
+			asked := strings.Count(lan.Log(), "meet.example")
+			a.Restart()
+			l.Await("the rendezvous's name to be looked up", func() bool { return strings.Count(lan.Log(), "meet.example") > asked })
 			awaitName(l, home, "www.example.", abroad)
 
 			exit.Daemon.Kill()
@@ -109,6 +118,17 @@ func TestLookupsGoThroughTheExitNode(t *testing.T) {
 
 			a.Tunneld("exit-node", "off").Must()
 			awaitName(l, home, "www.example.", printerAddr)
+			if resolved {
+				return
+			}
+
+			a.Tunneld("exit-node", "server").Must()
+			l.Await("the fallback to go", func() bool { return strings.Contains(readConf(home), "exclusive") })
+			a.Daemon.Kill()
+			assert.Zero(t, lookUp(home, "www.example."))
+			a.Tunneld("down").Must()
+			assert.Equal(t, lanConf, readConf(home))
+			assert.NotContains(t, home.NetworkState(), "unreachable default")
 		})
 	}
 }

@@ -24,7 +24,7 @@ This also lifts an exit node's block on the internet, even if the daemon has die
 				status, err = a.release(cmd.Context(), false, err)
 			}
 			if api.CodeOf(err) == api.CodeNoDaemon {
-				if left, found, failed := daemon.DownAfterCrash(a.stateDir); found {
+				if left, found, failed := daemon.DownAfterCrash(cmd.Context(), a.stateDir); found {
 					status, err = left, failed
 				}
 			}

@@ -1,7 +1,9 @@
 package daemon
 
 import (
+	"context"
 	"errors"
+	"log/slog"
 
 	"tunneld/internal/api"
 	"tunneld/internal/resolver"
@@ -37,7 +39,7 @@ func (d *daemon) tidyNames(hasExit bool) {
 
 // DownAfterCrash does the work of `down` for a daemon that was killed while the
 // machine's resolver named it. It reports false if there is no such trace.
-func DownAfterCrash(stateDir string) (status api.Status, found bool, err error) {
+func DownAfterCrash(ctx context.Context, stateDir string) (status api.Status, found bool, err error) {
 	system := resolver.New(resolver.Path, stateDir, "")
 	if !system.Listed() {
 		return status, false, nil
@@ -46,8 +48,8 @@ func DownAfterCrash(stateDir string) (status api.Status, found bool, err error) 
 	if err != nil {
 		return status, true, err
 	}
-	d := &daemon{store: st}
-	status, err = d.storedStatus()
-	status.Peers = append([]api.Peer{}, status.Peers...)
-	return status, true, errors.Join(err, system.Restore(), d.remember(false), st.Close())
+	config := Config{Machine: Machine{Kernel: SystemKernel, Resolver: system}, Log: slog.New(slog.DiscardHandler)}
+	d := &daemon{Config: config, store: st, kernel: config.newKernel()}
+	status, err = d.down(ctx, api.None{})
+	return status, true, errors.Join(err, st.Close())
 }

@@ -59,7 +59,7 @@ func (d *daemon) dropExitNode() error {
 	if err := d.store.UpdatePrefs(func(p *store.Prefs) { p.ExitNode = identity.ID{} }); err != nil {
 		return err
 	}
-	return d.restRoutes()
+	return errors.Join(d.restRoutes(), d.restoreNames())
 }
 
 // restRoutes puts the kernel right while no node runs. It undoes whatever a

@@ -45,8 +45,7 @@ func (n *Node) serveLookup(stream *mux.Stream) {
 }
 
 func (n *Node) isExitFor(peer identity.ID) bool {
-	self, _ := n.ledger.current().Member(n.self)
-	return self.Routes().Exit && n.guard.filter.Rules().AllowsInternet(peer)
+	return n.served(n.ledger.current()).Exit && n.guard.filter.Rules().AllowsInternet(peer)
 }
 
 func writeLookup(stream *mux.Stream, message *dns.Msg) error {

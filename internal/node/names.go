@@ -56,11 +56,11 @@ func (n *Node) startNames() {
 			n.Log.Warn("names will stop working if another program rewrites resolv.conf", "reason", err)
 		}
 	})
-	n.AwaitNames()
+	n.awaitNames()
 }
 
-// AwaitNames gives the machine's resolver a moment to catch up with the node.
-func (n *Node) AwaitNames() {
+// awaitNames gives the machine's resolver a moment to catch up with the node.
+func (n *Node) awaitNames() {
 	if n.names == nil {
 		return
 	}

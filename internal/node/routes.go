@@ -96,6 +96,7 @@ func (n *Node) SetExitNode(who string) error {
 		return err
 	}
 	n.exit.set(exit.ID)
+	defer n.awaitNames()
 	if err := n.routing.update(nil); err != nil && who != "" {
 		return fmt.Errorf("%s is chosen, but %w; `tunneld exit-node off` undoes the choice", exit.Name, err)
 	}

@@ -8,7 +8,7 @@ func (n *Node) Configure(values settings.Values) {
 	n.inForce.Store(&values)
 	n.transport.socket.SetNoSpray(!settings.Spray.Of(values))
 	n.mapPort()
-	n.AwaitNames()
+	n.awaitNames()
 }
 
 // enabled returns the present value of a switch.
