@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"tunneld/internal/api"
-	"tunneld/internal/daemon"
 )
 
 func (a *app) downCommand() *cobra.Command {
@@ -22,11 +21,6 @@ This also lifts an exit node's block on the internet, even if the daemon has die
 			status, err := api.Down.Call(cmd.Context(), a.client(), api.None{})
 			if api.CodeOf(err) == api.CodeNoDaemon {
 				status, err = a.release(cmd.Context(), false, err)
-			}
-			if api.CodeOf(err) == api.CodeNoDaemon {
-				if left, found, failed := daemon.DownAfterCrash(cmd.Context(), a.stateDir); found {
-					status, err = left, failed
-				}
 			}
 			if err != nil {
 				return err

@@ -1,13 +1,7 @@
 package daemon
 
 import (
-	"context"
-	"errors"
-	"log/slog"
-
-	"tunneld/internal/api"
 	"tunneld/internal/resolver"
-	"tunneld/internal/store"
 	"tunneld/internal/underlay"
 )
 
@@ -35,21 +29,4 @@ func (d *daemon) tidyNames(hasExit bool) {
 	if err := d.restoreNames(); err != nil {
 		d.Log.Warn("the resolver still names this daemon", "reason", err)
 	}
-}
-
-// DownAfterCrash does the work of `down` for a daemon that was killed while the
-// machine's resolver named it. It reports false if there is no such trace.
-func DownAfterCrash(ctx context.Context, stateDir string) (status api.Status, found bool, err error) {
-	system := resolver.New(resolver.Path, stateDir, "")
-	if !system.Listed() {
-		return status, false, nil
-	}
-	st, err := store.Open(stateDir) // fails if a daemon has it after all
-	if err != nil {
-		return status, true, err
-	}
-	config := Config{Machine: Machine{Kernel: SystemKernel, Resolver: system}, Log: slog.New(slog.DiscardHandler)}
-	d := &daemon{Config: config, store: st, kernel: config.newKernel()}
-	status, err = d.down(ctx, api.None{})
-	return status, true, errors.Join(err, st.Close())
 }

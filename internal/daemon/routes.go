@@ -108,7 +108,7 @@ func (d *daemon) forget() error {
 }
 
 // Release does for a daemon that is not running what `down` would have done: it
-// lifts the block and the forwarding that were left, and keeps the next daemon
+// undoes the block, forwarding and resolver that were left, and keeps the next daemon
 // down. With dropExit it forgets the exit node instead, and the next daemon comes
 // up without one. It needs only config's StateDir and Machine, and fails with
 // [fs.ErrNotExist] if there is no state.
@@ -122,7 +122,7 @@ func Release(ctx context.Context, config Config, dropExit bool) (status api.Stat
 	if dropExit {
 		err = d.dropExitNode()
 	} else {
-		err = errors.Join(d.remember(false), d.restRoutes())
+		err = errors.Join(d.remember(false), d.restRoutes(), d.restoreNames())
 	}
 	if err != nil {
 		return status, fmt.Errorf("no daemon is running, and what the last one left cannot be undone: %w", err)

@@ -55,7 +55,7 @@ func tempSystem(t *testing.T) *System {
 func enlist(t *testing.T, s *System) {
 	t.Helper()
 	require.NoError(t, s.file.edit(func(c conf) conf { return c.with(entry{addr: s.loopback}) }))
-	require.True(t, s.Listed())
+	require.True(t, s.listed())
 }
 
 func TestADanglingSymlinkIsLeftDangling(t *testing.T) {

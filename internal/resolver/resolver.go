@@ -103,7 +103,7 @@ func (s *System) Restore() error {
 	defer cancel()
 	s.leaveResolved(ctx)
 	err := s.leaveFile()
-	if s.recorded || err == nil && s.Listed() {
+	if s.recorded || err == nil && s.listed() {
 		err = errors.Join(err, s.deleteRecord(ctx))
 	}
 	s.recorded, s.declined = false, false
@@ -208,8 +208,8 @@ func onPort(addrs ...netip.Addr) (servers []netip.AddrPort) {
 	return servers
 }
 
-// Listed reports whether resolv.conf names this daemon's server.
-func (s *System) Listed() bool {
+// listed reports whether resolv.conf names this daemon's server.
+func (s *System) listed() bool {
 	_, c, _ := s.file.read()
 	return c.has(s.loopback) || slices.Contains(nameservers(c.original), s.loopback)
 }
