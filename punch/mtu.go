@@ -61,6 +61,9 @@ func (m *machine) stepMTU(p *peer, a *alarm) {
 		p.flow.bulky.Store(false)
 		return
 	}
+	if s.tried == mtuTries/2 && s.best < s.size { // splitting costs less than waiting to be sure
+		s.size, s.known = s.best, false
+	}
 	for _, size := range rungs {
 		if size > s.best && (s.tried > 0 || size >= s.size) {
 			m.send(p, pa.route, 0, wire.TypePing, m.question(p, pa.route, size))

@@ -229,6 +229,19 @@ func TestNarrowPathCarriesFullPackets(t *testing.T) {
 	}
 }
 
+func TestNarrowedPathIsNoticedQuickly(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		a, b := w.directPair()
+		a.silence(b.id, 1452, time.Second)
+		b.host.SetMTU(1280)
+		pieces := w.count(func(d simnet.Datagram) bool {
+			return d.Sender == a.host && wire.Type(d.Payload[0]) == wire.TypeFragment
+		})
+		a.silence(b.id, 1452, 800*time.Millisecond)
+		assert.NotZero(w.t, pieces.Load())
+	})
+}
+
 func TestKeepAlivesHoldAPathAndEndWithItsUse(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		a, b := w.nodes(simnet.Home, simnet.Sequential)
