@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -19,7 +20,9 @@ import (
 type printer struct {
 	w      io.Writer
 	colour bool
-	err    error // the first failed write
+	size   func() (width, height int) // nil unless w is a terminal that can be drawn on
+	wrap   int                        // the width of paragraphs; 0 for any
+	err    error                      // the first failed write
 }
 
 // A colour is an SGR parameter.
@@ -40,7 +43,13 @@ type cell struct {
 }
 
 func newPrinter(f *os.File) *printer {
-	return &printer{w: f, colour: term.IsTerminal(int(f.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	if !term.IsTerminal(int(f.Fd())) || os.Getenv("TERM") == "dumb" {
+		return &printer{w: f}
+	}
+	return &printer{w: f, colour: os.Getenv("NO_COLOR") == "", size: func() (int, int) {
+		width, height, _ := term.GetSize(int(f.Fd()))
+		return cmp.Or(width, 80), cmp.Or(height, 24) // a serial line has no size
+	}}
 }
 
 // harmless turns white space into spaces, and spells out what has no glyph.
@@ -76,7 +85,9 @@ func (p *printer) paragraph(lines ...string) {
 		p.write("")
 	}
 	for _, line := range lines {
-		p.line("%s", line)
+		for _, part := range fold(harmless(line), p.wrap) {
+			p.write(part)
+		}
 	}
 }
 
@@ -108,12 +119,17 @@ func (p *printer) paint(text string, c colour) string {
 	if !p.colour || c == uncoloured {
 		return text
 	}
-	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
+	return "\x1b[" + string(c) + "m" + text + plain
 }
 
-// json prints one document. It escapes the controls that encoding/json lets through.
-func (p *printer) json(v any) error {
-	data, err := json.MarshalIndent(v, "", "  ")
+// json prints one document.
+func (p *printer) json(v any) error { return p.encoded(json.MarshalIndent(v, "", "  ")) }
+
+// jsonLine prints one document on one line.
+func (p *printer) jsonLine(v any) error { return p.encoded(json.Marshal(v)) }
+
+// encoded escapes the controls that encoding/json lets through.
+func (p *printer) encoded(data []byte, err error) error {
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,8 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	return &cobra.Command{
+	var watch, all bool
+	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show who is there, by which path, and why",
 		Long: `Show this machine, and each peer with the path that traffic to it takes:
@@ -22,34 +23,60 @@ func (a *app) statusCommand() *cobra.Command {
   unreachable  tried, with no answer
 
 Below the table is why a path is not direct, and what would fix it. Any local
-user may run this command.`,
+user may run this command.
+
+Of more than 40 peers, a terminal is shown those in use first, and a count of
+the rest. --all, --json and a pipe list every one.
+
+--watch adds each peer's rates, and looks again every second until interrupted.
+It redraws a terminal. Elsewhere it prints one block after another, or with
+--json one line each time.`,
 		Example: `  tunneld status
+  tunneld status --watch
   tunneld status --json | jq -r '.peers[] | select(.online) | .ipv4'`,
 		Args: takes(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if watch {
+				return a.watch(cmd.Context())
+			}
 			status, err := api.GetStatus.Call(cmd.Context(), a.client(), api.None{})
 			if err != nil {
 				return err
 			}
-			return report(a, status, printStatus)
+			rows := maxRows
+			if all || a.stdout.size == nil {
+				rows = len(status.Peers)
+			}
+			return report(a, status, func(p *printer, status api.Status) { printStatus(p, status, rows) })
 		},
 	}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing the status, with rates")
+	cmd.Flags().BoolVar(&all, "all", false, "list every peer, however many (--watch fits the terminal instead)")
+	return cmd
 }
 
-func printStatus(p *printer, status api.Status) {
-	switch status.State {
-	case api.StateNew:
-		p.line("This machine is in no session.")
+func printStatus(p *printer, status api.Status, rows int) {
+	p.line("%s", headline(status))
+	if status.State == api.StateUp && len(status.Peers) > 0 {
+		printPeers(p, status.Peers, rows)
+	}
+	if status.State == api.StateNew {
 		p.line("Host one with `sudo tunneld up --host`, or join one with `sudo tunneld up INVITE`.")
-	case api.StateRemoved:
-		p.line("%s  removed", status.Self.Name)
-	case api.StateUp:
-		p.line("%s  %s  up, %s", status.Self.Name, status.Self.IPv4, attendance(status.Peers))
-		printPeers(p, status.Peers)
-	default:
-		p.line("%s  %s  %s, with %s", status.Self.Name, status.Self.IPv4, status.State, count(len(status.Peers), "peer"))
 	}
 	p.paragraph(remarks(status)...)
+}
+
+func headline(status api.Status) string {
+	switch self := status.Self; status.State {
+	case api.StateNew:
+		return "This machine is in no session."
+	case api.StateRemoved:
+		return self.Name + "  removed"
+	case api.StateUp:
+		return fmt.Sprintf("%s  %s  up, %s", self.Name, self.IPv4, attendance(status.Peers))
+	default:
+		return fmt.Sprintf("%s  %s  %s, with %s", self.Name, self.IPv4, status.State, count(len(status.Peers), "peer"))
+	}
 }
 
 func attendance(peers []api.Peer) string {
@@ -65,19 +92,24 @@ func attendance(peers []api.Peer) string {
 	return fmt.Sprintf("%d of %s online", online, count(len(peers), "peer"))
 }
 
-func printPeers(p *printer, peers []api.Peer) {
-	if len(peers) == 0 {
-		return
-	}
+func printPeers(p *printer, peers []api.Peer, limit int) {
+	peers, others := foremost(peers, limit)
 	rows := make([][]cell, len(peers))
 	for i, peer := range peers {
-		rows[i] = []cell{{text: peer.Name}, {text: peer.IPv4.String()}, pathCell(peer)}
-		if peer.Online && peer.RTTms > 0 {
-			rows[i] = append(rows[i], cell{text: milliseconds(peer.RTTms)})
-		}
+		rows[i] = []cell{{text: peer.Name}, {text: peer.IPv4.String()}, pathCell(peer), rttCell(peer)}
 	}
 	p.line("")
 	p.table([]string{"NAME", "ADDRESS", "PATH", "RTT"}, rows)
+	if others != "" {
+		p.line("%s; --all lists them", others)
+	}
+}
+
+func rttCell(peer api.Peer) cell {
+	if peer.Online && peer.RTTms > 0 {
+		return cell{text: milliseconds(peer.RTTms)}
+	}
+	return cell{}
 }
 
 func pathCell(peer api.Peer) cell {
@@ -99,15 +131,15 @@ func pathCell(peer api.Peer) cell {
 
 // remarks are the sentences under the table.
 func remarks(status api.Status) (lines []string) {
-	for _, peer := range status.Peers {
-		if peer.Reason != "" && status.State == api.StateUp {
-			lines = append(lines, explainPath(peer.Name, peer.Path, peer.Reason))
-		}
+	if status.State == api.StateUp {
+		lines = explainPaths(status.Peers)
 	}
 	for _, server := range status.Servers {
 		if !server.Connected && status.State == api.StateUp {
 			reason := cmp.Or(server.Error, "no answer yet")
 			lines = append(lines, sentence(fmt.Sprintf("The rendezvous at %s is not connected: %s", server.Address, reason)))
+		} else if server.TCP {
+			lines = append(lines, fmt.Sprintf("The rendezvous at %s is reached by TCP, since UDP does not get through to it.", server.Address))
 		}
 	}
 	if status.State == api.StateDown && len(status.Notices) == 0 {
