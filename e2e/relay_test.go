@@ -32,8 +32,8 @@ func TestOnlyHTTPSGetsOut(t *testing.T) {
 func TestTCPPortInUse(t *testing.T) {
 	server := newLab(t).Host("server", lab.Public)
 	server.Listen(6108)
-	assertRefused(t, server.Tunneld("rendezvous"), `--listen-tcp.*TCP.*in\s+use`)
-	assertRefused(t, server.Boot().Tunneld("up", "--host"), `--listen-tcp.*TCP.*in\s+use`)
+	assertRefused(t, server.Tunneld("rendezvous"), `TCP port 6108.*in\s+use.*--listen-tcp`)
+	assertRefused(t, server.Boot().Tunneld("up", "--host"), `TCP port 6108.*in\s+use.*--listen-tcp`)
 }
 
 func TestAProxyIsTheOnlyWayOut(t *testing.T) {

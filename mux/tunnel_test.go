@@ -20,6 +20,7 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
+	"tunneld/internal/tally"
 )
 
 // coldStart covers a link, a stream, the offers, a handshake and one packet.
@@ -183,7 +184,7 @@ func TestTunnelRetriesRefusedOpen(t *testing.T) {
 }
 
 func TestTunnelDropsSpoofedSource(t *testing.T) {
-	eachWay(t, func(_ *testing.T, a, b *tunnelNode) {
+	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
 		idle, lan := netip.MustParseAddr("10.200.0.3"), netip.MustParseAddr("192.168.0.1")
 		b.routes.set(identity.ID{3}, netip.PrefixFrom(idle, 32))
 		warm(a, b)
@@ -197,6 +198,7 @@ func TestTunnelDropsSpoofedSource(t *testing.T) {
 		a.dev.in <- numberedPacket(idle, b.addr, 3)
 		a.dev.in <- numberedPacket(lan, b.addr, 4)
 		b.expect(4, testRTT)
+		assert.EqualValues(t, 3, b.counters.Drops[tally.ForgedSource].Load(), "two by WireGuard's check, and one by ours")
 	})
 }
 

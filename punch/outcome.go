@@ -14,15 +14,16 @@ func (m *machine) countRound(p *peer, r *round) {
 	m.self.counters.Rounds[r.method()][result].Add(1)
 }
 
+// method is the same on both sides, though their parts in it differ.
 func (r *round) method() tally.Method {
-	switch pl := r.plan; {
+	switch ours, theirs := r.ours.mapping, (mapping{kind: r.theirs.GetMapping()}); {
 	case !r.hard:
 		return tally.Candidates
-	case pl.flows() == 0:
+	case r.plan.flows() == 0:
 		return tally.NoMethod
-	case pl.sockets > 1 || !pl.open:
+	case ours.random() || theirs.random():
 		return tally.Spray
-	case pl.probe:
+	case ours.stable() && theirs.stable():
 		return tally.NewSocket
 	}
 	return tally.Predict

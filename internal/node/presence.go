@@ -24,7 +24,8 @@ func askPresence(ctx context.Context, servers []*server) []map[identity.ID]rende
 			if s.connecting() && s.Ready(patience) != nil {
 				return
 			}
-			if seen[i], _ = s.Presence(ctx); seen[i] != nil {
+			// A joiner may be refused the list for a moment, which is an answer too.
+			if seen[i], _ = s.Presence(ctx); s.Err() == nil {
 				time.AfterFunc(lateServerWait, giveUp)
 			}
 		})
