@@ -16,7 +16,7 @@ var familyNames = map[nftables.TableFamily]string{
 	nftables.TableFamilyIPv6: "ip6",
 }
 
-// Conflicts finds the chains that deny forwarding by default, in tables that
+// Conflicts finds the chains that deny input or forwarding by default, in tables that
 // make no exception for iface. A packet must pass every table, so nothing in
 // ours can overrule them. Rules of iptables-legacy are not seen.
 func Conflicts(iface string) (conflicts []Conflict, err error) {
@@ -30,14 +30,14 @@ func Conflicts(iface string) (conflicts []Conflict, err error) {
 		return nil, fmt.Errorf("list nftables chains: %w", err)
 	}
 	for _, c := range chains {
-		if c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward || familyNames[c.Table.Family] == "" ||
+		if !hooked(c, nftables.ChainHookForward) && !hooked(c, nftables.ChainHookInput) || familyNames[c.Table.Family] == "" ||
 			strings.HasPrefix(c.Table.Name, tablePrefix) || !deniesByDefault(conn, c) {
 			continue
 		}
 		siblings := slices.DeleteFunc(slices.Clone(chains), func(s *nftables.Chain) bool {
 			return s.Table.Name != c.Table.Name || s.Table.Family != c.Table.Family
 		})
-		if !slices.ContainsFunc(siblings, func(s *nftables.Chain) bool { return excepts(conn, s, iface) }) {
+		if !slices.ContainsFunc(siblings, func(s *nftables.Chain) bool { return mayFollow(s, c) && excepts(conn, s, iface) }) {
 			conflicts = append(conflicts, describe(c, siblings, iface))
 		}
 	}
@@ -69,12 +69,25 @@ func deniesByDefault(conn *nftables.Conn, c *nftables.Chain) bool {
 	return false
 }
 
-// excepts reports whether c has a rule that treats packets from iface apart.
-// Chains that plainly serve another hook do not count.
-func excepts(conn *nftables.Conn, c *nftables.Chain, iface string) bool {
-	if c.Hooknum != nil && *c.Hooknum != *nftables.ChainHookForward || strings.Contains(strings.ToLower(c.Name), "input") {
-		return false
+func hooked(c *nftables.Chain, hook *nftables.ChainHook) bool {
+	return c.Hooknum != nil && *c.Hooknum == *hook
+}
+
+// mayFollow reports whether packets in base may come to c, going by the names
+// that ufw, firewalld and Docker give their chains.
+func mayFollow(c, base *nftables.Chain) bool {
+	if c.Hooknum != nil {
+		return c.Name == base.Name
 	}
+	name := strings.ToLower(c.Name)
+	if hooked(base, nftables.ChainHookForward) {
+		return !strings.Contains(name, "input")
+	}
+	return !strings.Contains(name, "forward") && !strings.Contains(name, "docker")
+}
+
+// excepts reports whether c has a rule that treats packets from iface apart.
+func excepts(conn *nftables.Conn, c *nftables.Chain, iface string) bool {
 	rules, _ := conn.GetRules(c.Table, c)
 	return slices.ContainsFunc(rules, func(r *nftables.Rule) bool {
 		for i, e := range r.Exprs[:max(len(r.Exprs)-1, 0)] {
@@ -94,27 +107,46 @@ func describe(c *nftables.Chain, siblings []*nftables.Chain, iface string) Confl
 	has := func(name string) bool {
 		return slices.ContainsFunc(siblings, func(s *nftables.Chain) bool { return s.Name == name })
 	}
-	family := familyNames[c.Table.Family]
-	iptables := func(chain string) string {
-		return fmt.Sprintf("sudo %[1]stables -I %[2]s -i %[3]s -j ACCEPT && "+
-			"sudo %[1]stables -I %[2]s -o %[3]s -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT", family, chain, iface)
-	}
-	conflict := Conflict{IPv4: family != "ip6", IPv6: family != "ip"}
-	owner := "The firewall"
+	family, forwarded := familyNames[c.Table.Family], hooked(c, nftables.ChainHookForward)
+	owner, fix := "The firewall", ""
 	switch {
 	case c.Table.Name == "firewalld":
-		owner, conflict.Fix = "firewalld", "sudo firewall-cmd --permanent --zone=trusted --add-interface="+iface+" && sudo firewall-cmd --reload"
-	case has("ufw-user-forward") || has("ufw6-user-forward"):
-		owner, conflict.Fix = "ufw", "sudo ufw route allow in on "+iface
-	case has("DOCKER-USER") && family != "inet":
-		owner, conflict.Fix = "Docker", iptables("DOCKER-USER")
-	case c.Table.Name == "filter" && c.Name == "FORWARD" && family != "inet":
-		conflict.Fix = iptables(c.Name)
+		owner, fix = "firewalld", "sudo firewall-cmd --permanent --zone=trusted --add-interface="+iface+" && sudo firewall-cmd --reload"
+	case has("ufw-user-input") || has("ufw6-user-input"):
+		owner, fix = "ufw", "sudo ufw allow in on "+iface
+		if forwarded {
+			fix = "sudo ufw route allow in on " + iface
+		}
+	case has("DOCKER-USER") && forwarded && family != "inet":
+		owner, fix = "Docker", iptablesFix(family, "DOCKER-USER", iface, forwarded)
+	case c.Table.Name == "filter" && (c.Name == "FORWARD" || c.Name == "INPUT") && family != "inet":
+		fix = iptablesFix(family, c.Name, iface, forwarded)
 	default:
-		where := strings.ReplaceAll(family+" "+c.Table.Name+" "+c.Name, "'", `'\''`)
-		conflict.Fix = fmt.Sprintf(`sudo nft 'insert rule %[1]s iifname "%[2]s" accept; `+
-			`insert rule %[1]s oifname "%[2]s" ct state established,related accept'`, where, iface)
+		fix = nftFix(family+" "+c.Table.Name+" "+c.Name, iface, forwarded)
 	}
-	conflict.Cause = fmt.Sprintf("%s drops what this machine forwards (chain %s of table %s %s)", owner, c.Name, family, c.Table.Name)
-	return conflict
+	what := "members' connections to this machine, on ports that it has not opened"
+	if forwarded {
+		what = "what this machine forwards"
+	}
+	return Conflict{
+		Cause: fmt.Sprintf("%s drops %s (chain %s of table %s %s)", owner, what, c.Name, family, c.Table.Name),
+		Fix:   fix, IPv4: family != "ip6", IPv6: family != "ip", Forwarded: forwarded,
+	}
+}
+
+func iptablesFix(family, chain, iface string, replies bool) string {
+	insert := "sudo " + family + "tables -I " + chain
+	fix := insert + " -i " + iface + " -j ACCEPT"
+	if replies {
+		fix += " && " + insert + " -o " + iface + " -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT"
+	}
+	return fix
+}
+
+func nftFix(chain, iface string, replies bool) string {
+	script := fmt.Sprintf("insert rule %s iifname %q accept", chain, iface)
+	if replies {
+		script += fmt.Sprintf("; insert rule %s oifname %q ct state established,related accept", chain, iface)
+	}
+	return "sudo nft '" + strings.ReplaceAll(script, "'", `'\''`) + "'"
 }

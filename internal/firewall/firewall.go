@@ -21,10 +21,11 @@ type Config struct {
 func (c Config) forwards() bool { return c.Forward4 || c.Forward6 }
 func (c Config) empty() bool    { return !c.Steer && !c.forwards() }
 
-// A Conflict is someone else's firewall rule that drops what a router forwards.
+// A Conflict is someone else's firewall rule that drops members' packets.
 type Conflict struct {
 	Cause string // a clause, such as "Docker drops what this machine forwards"
 	Fix   string // a shell command
 
 	IPv4, IPv6 bool // which packets it drops
+	Forwarded  bool // those passing through, rather than those for this machine
 }

@@ -31,7 +31,8 @@ func (n *Node) Routes() api.Routing {
 		routing.Routes = append(routing.Routes, view.describe(m)...)
 	}
 	slices.SortStableFunc(routing.Routes, func(a, b api.RouteStatus) int { return a.Route.Network.Compare(b.Route.Network) })
-	for _, conflict := range n.conflicts() {
+	forward, _ := n.conflicts()
+	for _, conflict := range forward {
 		routing.Notices = append(routing.Notices, fmt.Sprintf("%s. To let it through, run: %s", conflict.Cause, conflict.Fix))
 	}
 	return routing
@@ -145,16 +146,22 @@ func (n *Node) reportRoutes(_ context.Context, status *api.Status) {
 	status.Notices = append(status.Notices, n.routeNotices(r)...)
 }
 
-// conflicts returns those that touch what this machine forwards.
-func (n *Node) conflicts() []firewall.Conflict {
-	plan, _ := n.routing.state()
-	if n.Kernel == nil || !plan.Firewall.Forward4 && !plan.Firewall.Forward6 {
-		return nil
+// conflicts sorts the firewall rules that are in the way of what this machine
+// forwards from those in the way of its own services.
+func (n *Node) conflicts() (forward, input []firewall.Conflict) {
+	if n.Kernel == nil {
+		return nil, nil
 	}
-	found, _ := n.Kernel.Conflicts() // a kernel that cannot list rules has failed to apply the plan too
-	return slices.DeleteFunc(found, func(c firewall.Conflict) bool {
-		return (!c.IPv4 || !plan.Firewall.Forward4) && (!c.IPv6 || !plan.Firewall.Forward6)
-	})
+	plan, _ := n.routing.state()
+	found, _ := n.Kernel.Conflicts() // a kernel without nftables has no rules to list
+	for _, c := range found {
+		if !c.Forwarded {
+			input = append(input, c)
+		} else if c.IPv4 && plan.Firewall.Forward4 || c.IPv6 && plan.Firewall.Forward6 {
+			forward = append(forward, c)
+		}
+	}
+	return forward, input
 }
 
 func (n *Node) checkRoutes(context.Context) (findings []api.Finding) {
@@ -169,7 +176,11 @@ func (n *Node) checkRoutes(context.Context) (findings []api.Finding) {
 			"Routes need a kernel with nftables, connection tracking and policy routing, and a /proc/sys/net that the daemon may write.",
 			"The daemon cannot %v.", trouble))
 	}
-	for _, conflict := range n.conflicts() {
+	forward, input := n.conflicts()
+	for _, conflict := range input {
+		findings = append(findings, doctor.Warn(topic, "To leave that to the session's policy, run: "+conflict.Fix, "%s.", conflict.Cause))
+	}
+	for _, conflict := range forward {
 		findings = append(findings, doctor.Fail(topic, "Run: "+conflict.Fix, "%s.", conflict.Cause))
 	}
 	if served := n.served(r); findings == nil && !served.IsZero() {

@@ -1,0 +1,109 @@
+//go:build linux
+
+package e2e
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"tunneld/internal/lab"
+)
+
+func (o *office) useExit(user *lab.Node) {
+	o.route(o.gate, user, "exit")
+	user.Tunneld("exit-node", "gate").Must()
+}
+
+// assertBlocked checks that nothing from n so much as arrives at site.
+func assertBlocked(t *testing.T, n *lab.Node, site *lab.Host, when string) {
+	t.Helper()
+	tap := site.Tap()
+	for _, addr := range []netip.Addr{site.Addr, site.Addr6} {
+		n.Command("bash", "-c", "echo leak > /dev/udp/"+addr.String()+"/9").Try()
+	}
+	n.Router.Machine.AwaitPing(site.Addr) // a leak would have arrived first
+	for _, packet := range tap.Stop() {
+		assert.NotContains(t, string(packet.Bytes), "leak", "%s, from %s", when, packet.From)
+	}
+}
+
+func TestExitNode(t *testing.T) {
+	o := newOffice(t)
+	site, neighbour := o.Host("site", lab.Public), o.a.Router.Host("neighbour")
+	web := site.Listen(80)
+	clean := stateWhenDown(o.a)
+	o.useExit(o.a)
+	o.a.AwaitPing(site.Addr)
+	assert.Equal(t, o.gate.Public(), seenFrom(t, o.a.Host, web, site.Addr))
+	assert.Equal(t, o.gate.Addr6, seenFrom(t, o.a.Host, web, site.Addr6))
+	assert.Equal(t, o.a.Addr, seenFrom(t, o.a.Host, neighbour.Listen(80), neighbour.Addr))
+	assert.Contains(t, o.a.Tunneld("exit-node").Must(), "gate")
+
+	o.a.Daemon.Kill()
+	assertBlocked(t, o.a, site, "with our daemon dead")
+	o.a.AwaitPing(neighbour.Addr)
+	o.a.Restart()
+	o.a.AwaitPing(site.Addr)
+	assert.Equal(t, o.gate.Public(), seenFrom(t, o.a.Host, web, site.Addr))
+
+	o.gate.Daemon.Kill()
+	assertBlocked(t, o.a, site, "with the exit dead")
+	o.session.Host.Tunneld("members", "remove", "gate").Must()
+	o.Await("status to explain the block", func() bool {
+		return strings.Contains(o.a.Tunneld("status").Must(), "gate was removed from the session")
+	})
+	assertBlocked(t, o.a, site, "with the exit removed")
+
+	o.a.Daemon.Kill()
+	o.a.Tunneld("down").Must()
+	assert.Equal(t, clean, kernelState(o.a.Host), "after a down with no daemon")
+
+	// The block holds from the daemon's start, even if the tunnel cannot come up.
+	o.a.Restart()
+	o.a.Up()
+	o.a.Daemon.Kill()
+	o.a.IP("rule del priority 6109")
+	o.a.ListenUDP(6107)
+	o.a.Restart()
+	assert.Contains(t, o.a.Tunneld("status").Must(), "The internet is blocked")
+	assertBlocked(t, o.a, site, "with the tunnel unable to come up")
+	o.a.Tunneld("exit-node", "off").Must()
+	assert.Equal(t, o.a.Public(), seenFrom(t, o.a.Host, web, site.Addr))
+	assert.Equal(t, clean, kernelState(o.a.Host), "after exit-node off")
+}
+
+func TestExitNodeSparesInbound(t *testing.T) {
+	o := newOffice(t)
+	vps, admin := o.join(o.Host("vps", lab.Public)), o.Host("admin", lab.Public)
+	const ssh, web = 22, 80
+	vps.ServeEcho(ssh)
+	vps.ServeEcho(web)
+	addrs := []netip.Addr{vps.Addr, vps.Addr6}
+	session, err := admin.Dial(netip.AddrPortFrom(vps.Addr, ssh))
+	require.NoError(t, err)
+	defer session.Close()
+
+	o.useExit(vps)
+	vps.AwaitPing(admin.Addr)
+	assert.Equal(t, o.gate.Public(), seenFrom(t, vps.Host, admin.Listen(web), admin.Addr))
+	_, err = lab.Echo(session, []byte(plainText))
+	require.NoError(t, err, "a session from before was cut")
+
+	for _, when := range []string{"with the exit in use", "with the daemon dead"} {
+		for _, addr := range addrs {
+			admin.AwaitPing(addr)
+			conn, err := admin.Dial(netip.AddrPortFrom(addr, web))
+			require.NoError(t, err, when)
+			_, err = lab.Echo(conn, []byte(plainText))
+			require.NoError(t, err, when)
+			conn.Close()
+		}
+		if vps.Daemon.Running() {
+			vps.Daemon.Kill()
+		}
+	}
+}
