@@ -20,11 +20,16 @@ VERSION  ?= $(shell packaging/version)
 override INVITE := $(value INVITE)
 export INVITE
 
-.PHONY: build up test lint demo bench generate fuzz clean
+.PHONY: build cross up test lint demo bench generate fuzz clean
 .PHONY: reference manual package test-package install uninstall
 
 build:
 	go build -trimpath -o bin/tunneld ./cmd/tunneld
+
+# Userspace mode is all that these systems have. Nothing runs what is built.
+cross:
+	GOOS=darwin GOARCH=arm64 go build -o bin/darwin-arm64/tunneld ./cmd/tunneld
+	GOOS=windows GOARCH=amd64 go build -o bin/windows-amd64/tunneld.exe ./cmd/tunneld
 
 # The invite goes through standard input, where other users cannot see it.
 up: build

@@ -29,12 +29,20 @@ If the machine was up when the last daemon stopped, it comes up again.
 service managers and for settings other than the defaults. Creating the
 interface takes root or CAP_NET_ADMIN.
 
+With --userspace there is no interface, and no need for root. Apps reach members
+through the --socks proxy, and members reach the ports that "tunneld expose"
+opens. An ordinary user's state and socket are then in ~/.local/state/tunneld.
+
 With --instance NAME, the interface is tun-NAME and the port is chosen once and
 kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 		Example: `  sudo tunneld daemon
+  tunneld daemon --userspace --socks 127.0.0.1:1080
   sudo tunneld daemon --port 41000 --interface work0 --log-level debug`,
 		Args: takes(),
 		PreRunE: func(*cobra.Command, []string) error {
+			if a.userspace {
+				return nil
+			}
 			// Any other obstacle may be gone by the time that the machine comes up.
 			if err := a.checkDevice(config.Interface); errors.Is(err, tun.ErrInvalidName) {
 				return err
@@ -60,7 +68,11 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 		if err := a.instance.configure(&config, cmd.Flags()); err != nil {
 			return err
 		}
-		config.Machine = config.Machine.WithNames(config.StateDir, config.Interface)
+		if !a.userspace {
+			config.Machine = config.Machine.WithNames(config.StateDir, config.Interface)
+		} else if err := a.configureUserspace(&config, cmd.Flags()); err != nil {
+			return err
+		}
 		defer a.supervise(cmd.Context(), config.Log, a.checkDaemon)()
 		return daemon.Run(cmd.Context(), config)
 	}
@@ -72,6 +84,8 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 	flags.BoolVar(&offloads.NoTUN, "no-tun-offload", false, "turn off checksum and segmentation offloads on the interface")
 	flags.BoolVar(&offloads.NoGSO, "no-gso", false, "send UDP without segmentation offload")
 	flags.BoolVar(&offloads.NoGRO, "no-gro", false, "receive UDP without coalescing")
+	a.userspaceFlags(cmd, &config.Socks)
+	cmd.MarkFlagsMutuallyExclusive("userspace", "interface")
 	metricsFlag(cmd, &config.Metrics)
 	return cmd
 }

@@ -62,6 +62,7 @@ func (a *app) locate() {
 	}
 	a.socket = cmp.Or(a.socket, a.instance.socket())
 	a.stateDir = cmp.Or(a.stateDir, a.instance.stateDir())
+	a.locateOwn()
 }
 
 // configure gives a named instance the interface and ports that flags left open.

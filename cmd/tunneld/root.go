@@ -21,11 +21,12 @@ type app struct {
 	getenv         func(string) string
 	checkDevice    func(name string) error // tun.Check
 
-	instance instance
-	socket   string
-	stateDir string
-	json     bool
-	level    slog.LevelVar // of the log
+	instance  instance
+	socket    string
+	stateDir  string
+	userspace bool // the daemon in question has no interface
+	json      bool
+	level     slog.LevelVar // of the log
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -56,6 +57,7 @@ The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
 		a.doctorCommand(),
 		a.downCommand(),
 		a.exitNodeCommand(),
+		a.exposeCommand(),
 		a.inviteCommand(),
 		a.leaveCommand(),
 		a.logCommand(),

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"tunneld/internal/api"
-	"tunneld/tun"
 )
 
 const (
@@ -26,11 +25,7 @@ const (
 
 // startDaemon starts a daemon that outlives this command, and waits until it answers.
 func (a *app) startDaemon(ctx context.Context) error {
-	// A daemon without this right would only be in the way of the next try, with sudo.
-	if err := a.checkDevice(defaultInterface); errors.Is(err, tun.ErrPermission) {
-		return fmt.Errorf("no daemon is running, and one started now would have %w", err)
-	}
-	if a.hasUnit(ctx) {
+	if !a.userspace && a.hasUnit(ctx) {
 		return a.startUnit(ctx)
 	}
 	log, err := openLog(a.stateDir)
@@ -76,6 +71,9 @@ func (a *app) spawn(log *os.File) (*exec.Cmd, error) {
 	child := exec.Command(self, "daemon", "--socket", a.socket, "--state-dir", a.stateDir)
 	if a.instance != "" {
 		child.Args = append(child.Args, "--instance", string(a.instance))
+	}
+	if a.userspace {
+		child.Args = append(child.Args, "--userspace")
 	}
 	child.Stdout, child.Stderr = log, log
 	child.SysProcAttr = detached()

@@ -36,13 +36,18 @@ With an invite, join its session. Spaces, quotes and line breaks in a pasted
 invite do no harm. "-" reads it from stdin, which keeps it out of the shell's
 history and the list of processes.
 
-With neither, resume the session that this machine is in.`
+With neither, resume the session that this machine is in.
+
+With --userspace, the daemon needs no root and makes no interface. An ordinary
+user's daemon lives in that user's own folder, where later commands find it.
+--socks gives apps a proxy into the session, and is remembered.`
 
 func (a *app) upCommand() *cobra.Command {
 	var (
 		req     api.UpRequest
 		host    bool
 		options api.HostOptions
+		proxy   api.Proxy
 	)
 	cmd := &cobra.Command{
 		Use:   "up [--host | INVITE | -]",
@@ -52,6 +57,7 @@ func (a *app) upCommand() *cobra.Command {
   sudo tunneld up --host --advertise vpn.example.com
   sudo tunneld up --host --rendezvous LOCATOR
   sudo tunneld up INVITE --name laptop
+  tunneld up --userspace --socks 1080 INVITE
   sudo tunneld up - < invite.txt
   sudo tunneld up`,
 		PreRunE: func(cmd *cobra.Command, args []string) error { return checkUp(cmd, args, host, options) },
@@ -64,6 +70,14 @@ func (a *app) upCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := a.ensureDaemon(cmd.Context(), req); err != nil {
+				return err
+			}
+			if cmd.Flags().Changed("socks") {
+				if _, err := api.SetProxy.Call(cmd.Context(), a.client(), proxy); err != nil {
+					return err
+				}
+			}
 			return a.up(cmd.Context(), req)
 		},
 	}
@@ -74,6 +88,7 @@ func (a *app) upCommand() *cobra.Command {
 	flags.StringArrayVar(&options.Rendezvous, "rendezvous", nil, "host through the outside server that has this `locator`; may be repeated")
 	flags.StringSliceVar(&options.Advertise, "advertise", nil, "`host` name or address by which others reach this machine; may be repeated")
 	flags.Var(parsed(&options.Range, "", parseRange), "range", "`CIDR` for members' IPv4 addresses (default a random /16 in 10.128.0.0/9)")
+	a.userspaceFlags(cmd, &proxy.Address)
 	relayFlags(cmd, &options.ListenTCP, &options.RelayLimit)
 	inviteFlags(cmd, &req.FirstInvite, api.DefaultFirstInvite)
 	return cmd
@@ -152,11 +167,6 @@ func (a *app) readStdin(ctx context.Context) (string, error) {
 
 func (a *app) up(ctx context.Context, req api.UpRequest) error {
 	result, err := api.Up.Call(ctx, a.client(), req)
-	if api.CodeOf(err) == api.CodeNoDaemon {
-		if err = a.startDaemon(ctx); err == nil {
-			result, err = api.Up.Call(ctx, a.client(), req)
-		}
-	}
 	if err != nil {
 		return err
 	}
@@ -165,8 +175,13 @@ func (a *app) up(ctx context.Context, req api.UpRequest) error {
 
 func printUp(p *printer, result api.UpResult) {
 	self := result.Self
-	p.line("%s is up on %s as %s and %s.", self.Name, result.Interface, self.IPv4, self.IPv6)
+	where := "on " + result.Interface
+	if result.Userspace {
+		where = "in userspace mode"
+	}
+	p.line("%s is up %s as %s and %s.", self.Name, where, self.IPv4, self.IPv6)
 	p.line("Session: %s", result.Session)
+	p.paragraph(modeLines(result.Status)...)
 	if result.Invite != nil {
 		p.paragraph("To add a machine, run this on it:")
 		p.paragraph("  sudo tunneld up " + result.Text)

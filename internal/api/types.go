@@ -41,6 +41,9 @@ type Status struct {
 	Peers     []Peer           `json:"peers"`
 	Servers   []Server         `json:"servers,omitempty"`
 	ExitNode  *ExitNode        `json:"exit_node,omitempty"`
+	// Userspace says that the daemon has no interface. Socks is its proxy, if any.
+	Userspace bool           `json:"userspace,omitempty"`
+	Socks     netip.AddrPort `json:"socks,omitzero"`
 	// Notices are whole sentences on what is wrong and what to do about it.
 	Notices []string `json:"notices,omitempty"`
 }

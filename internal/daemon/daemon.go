@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,8 +25,9 @@ type Config struct {
 	StateDir   string
 	Interface  string
 	Port       uint16
-	ServerPort uint16 // see node.Config
-	Metrics    string // the TCP address to serve them at, if any
+	ServerPort uint16         // see node.Config
+	Metrics    string         // the TCP address to serve them at, if any
+	Socks      netip.AddrPort // if set, serves the proxy here in place of the stored address
 	Machine    Machine
 	Log        *slog.Logger
 	Level      *slog.LevelVar // of Log; may be nil
@@ -38,6 +40,7 @@ type daemon struct {
 	store  *store.Store
 	kernel node.Kernel // nil if the machine has none
 	meter  metrics.Meter
+	proxy  atomic.Pointer[proxyServer] // written only in a turn
 
 	// turn is held for the whole of a change, which may wait for the network.
 	// Whatever only reads does without it.
@@ -69,6 +72,7 @@ func (d *daemon) handle(l *api.Listener) {
 	d.handleMembership(l)
 	d.handleRoutes(l)
 	d.handleSettings(l)
+	d.handleUserspace(l)
 }
 
 // Run runs a daemon until ctx ends. A machine that was up when its last daemon
@@ -98,6 +102,9 @@ func (d *daemon) serve(ctx context.Context, listener *api.Listener) error {
 	if err != nil {
 		return err
 	}
+	if err := d.startProxy(prefs); err != nil {
+		return err
+	}
 	d.adopt(listener, settings.Merge(prefs.Settings, d.Overrides))
 	if err := d.restRoutes(); err != nil {
 		d.Log.Warn("cannot put the routes in order", "err", err)
@@ -116,6 +123,7 @@ func (d *daemon) serve(ctx context.Context, listener *api.Listener) error {
 	cancel()
 	retrying.Wait()
 	d.turn <- struct{}{} // the last turn, never given back
+	d.stopProxy()
 	return errors.Join(err, d.stop())
 }
 

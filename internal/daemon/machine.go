@@ -14,6 +14,7 @@ import (
 	"tunneld/internal/node"
 	"tunneld/internal/portmap"
 	"tunneld/internal/underlay"
+	"tunneld/internal/userspace"
 	"tunneld/tun"
 )
 
@@ -31,6 +32,7 @@ type Machine struct {
 	Kernel        func(iface string) node.Kernel // nil leaves routes and the firewall alone
 	DefaultRoute  func() portmap.Route           // nil turns port mapping off
 	Resolver      node.Resolver                  // nil turns names off; see WithNames
+	Stack         *userspace.Stack               // in place of an interface; see InUserspace
 }
 
 // Offloads switches off the kernel's batching, for drivers that get it wrong.
@@ -72,9 +74,8 @@ func (d *daemon) nodeConfig() node.Config {
 		Resolver:      d.Machine.Resolver,
 		Settings:      d.settings(),
 		Log:           d.Log,
-		OpenDevice: func(addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
-			return d.Machine.OpenDevice(d.Interface, addrs, mtu)
-		},
+		OpenDevice:    d.openDevice,
+		DialLocal:     d.Machine.localDialer(),
 	}
 }
 

@@ -23,6 +23,7 @@ func (d *daemon) status(ctx context.Context, _ api.None) (status api.Status, err
 		reason := strings.TrimSuffix(now.trouble.Error(), ".")
 		status.Notices = append(status.Notices, fmt.Sprintf("The daemon keeps trying to come up: %s.", reason))
 	}
+	d.reportMode(&status)
 	if status.Peers == nil {
 		status.Peers = []api.Peer{} // scripts get a list, never null
 	}

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"net/netip"
+
 	"go.etcd.io/bbolt"
 
 	"tunneld/identity"
@@ -17,6 +19,10 @@ type Prefs struct {
 	Removed identity.ID `json:"removed,omitzero"`
 	// ExitNode is the member that carries all traffic to the internet; zero if none.
 	ExitNode identity.ID `json:"exit_node,omitzero"`
+	// Exposed leads from the ports that peers may reach in userspace mode to local ones.
+	Exposed map[uint16]uint16 `json:"exposed,omitempty"`
+	// Socks is where the proxy is served; zero for nowhere.
+	Socks netip.AddrPort `json:"socks,omitzero"`
 	// Offered is what this machine offers to route. The roster follows it.
 	Offered api.RouteSet `json:"offered,omitzero"`
 	// Settings holds what `tunneld set` has changed.

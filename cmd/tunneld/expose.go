@@ -1,0 +1,90 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"tunneld/internal/api"
+)
+
+func (a *app) exposeCommand() *cobra.Command {
+	cmd := a.exposureCommand(api.Expose, "PORT[:LOCALPORT]", &cobra.Command{
+		Use:   "expose PORT[:LOCALPORT]",
+		Short: "Let peers reach a local port of a userspace member",
+		Long: `Pass TCP connections to PORT of this member's virtual addresses on to LOCALPORT
+on loopback, which is the same number unless given. The policy judges PORT.
+The choice holds across restarts, until this machine leaves the session.
+
+A daemon in userspace mode refuses every port that is not exposed. One with an
+interface needs none of this.`,
+		Example: `  tunneld expose 3000
+  tunneld expose 80:8080
+  tunneld expose list
+  tunneld expose remove 80`,
+	})
+	cmd.AddCommand(&cobra.Command{
+		Use:     "list",
+		Short:   "List the exposed ports",
+		Long:    "List the ports that peers can reach, and the local port behind each.",
+		Example: "  tunneld expose list",
+		Args:    takes(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			list, err := api.ListExposed.Call(cmd.Context(), a.client(), api.None{})
+			if err != nil {
+				return err
+			}
+			return report(a, list, printExposed)
+		},
+	}, a.exposureCommand(api.Unexpose, "PORT", &cobra.Command{
+		Use:     "remove PORT",
+		Short:   "Stop exposing a port",
+		Long:    "Stop exposing a port, and end the connections that peers have to it.",
+		Example: "  tunneld expose remove 80",
+	}))
+	return cmd
+}
+
+// exposureCommand makes cmd send its one argument by route.
+func (a *app) exposureCommand(route api.Route[api.Exposure, api.Exposed], arg string, cmd *cobra.Command) *cobra.Command {
+	var exposure api.Exposure
+	cmd.Args = takes(arg)
+	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		exposure, err = parseExposure(args[0])
+		return err
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		list, err := route.Call(cmd.Context(), a.client(), exposure)
+		if err != nil {
+			return err
+		}
+		return report(a, list, printExposed)
+	}
+	return cmd
+}
+
+func parseExposure(text string) (e api.Exposure, err error) {
+	port, local, both := strings.Cut(strings.TrimSpace(text), ":")
+	e.Port, err = parsePort(port)
+	if e.LocalPort = e.Port; both && err == nil {
+		e.LocalPort, err = parsePort(local)
+	}
+	if err != nil {
+		return e, fmt.Errorf("%.40q is neither a port from 1 to 65535 nor a PORT:LOCALPORT such as 80:8080", text)
+	}
+	return e, nil
+}
+
+func printExposed(p *printer, list api.Exposed) {
+	if len(list.Ports) == 0 {
+		p.line("No port is exposed. Let peers reach one with `tunneld expose PORT`.")
+		return
+	}
+	rows := make([][]cell, len(list.Ports))
+	for i, e := range list.Ports {
+		rows[i] = []cell{{text: strconv.Itoa(int(e.Port))}, {text: fmt.Sprintf("localhost:%d", e.LocalPort)}}
+	}
+	p.table([]string{"PORT", "LEADS TO"}, rows)
+}

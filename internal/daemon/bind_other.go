@@ -1,0 +1,11 @@
+//go:build !linux
+
+package daemon
+
+import (
+	"errors"
+	"syscall"
+)
+
+// Only Linux has an interface to bind to.
+func bindToDevice(syscall.RawConn, string) error { return errors.ErrUnsupported }

@@ -1,0 +1,135 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+
+	wgtun "golang.zx2c4.com/wireguard/tun"
+
+	"tunneld/internal/api"
+	"tunneld/internal/node"
+	"tunneld/internal/store"
+	"tunneld/internal/userspace"
+)
+
+// maxExposed is how many ports a member may expose.
+const maxExposed = 256
+
+var errHasInterface = errors.New("there is no need to expose a port here: this daemon has a network interface, " +
+	"so peers already reach any service that listens on its virtual address or on all addresses, as far as the policy allows")
+
+// InUserspace keeps only m's sockets, so that the daemon needs no privilege and
+// leaves the interfaces, routes, firewall and resolver alone.
+func (m Machine) InUserspace() Machine {
+	stack := new(userspace.Stack)
+	return Machine{
+		Network:      m.Network,
+		Proxy:        m.Proxy,
+		DefaultRoute: m.DefaultRoute,
+		Stack:        stack,
+		CheckDevice:  func(string) error { return nil },
+		OpenDevice:   func(_ string, addrs []netip.Prefix, mtu int) (wgtun.Device, error) { return stack.Open(addrs, mtu) },
+	}
+}
+
+// openDevice takes the exposed ports from the store, where they end with their membership.
+func (d *daemon) openDevice(addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
+	if stack := d.Machine.Stack; stack != nil {
+		prefs, err := d.store.Prefs()
+		if err != nil {
+			return nil, err
+		}
+		stack.Expose(prefs.Exposed)
+	}
+	return d.Machine.OpenDevice(d.Interface, addrs, mtu)
+}
+
+// localDialer returns the node's DialLocal.
+func (m Machine) localDialer() node.TunnelDialer {
+	if m.Stack == nil {
+		return nil
+	}
+	return func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+		return m.Stack.DialExposed(ctx, to.Port())
+	}
+}
+
+func (d *daemon) handleUserspace(l *api.Listener) {
+	api.SetProxy.Handle(l, change(d, d.setProxy))
+	api.ListExposed.Handle(l, d.listExposed)
+	api.Expose.Handle(l, d.editExposed(d.expose))
+	api.Unexpose.Handle(l, d.editExposed(unexpose))
+}
+
+func (d *daemon) listExposed(context.Context, api.None) (api.Exposed, error) {
+	list := api.Exposed{Ports: []api.Exposure{}}
+	if d.Machine.Stack == nil {
+		return list, errHasInterface
+	}
+	prefs, err := d.store.Prefs()
+	for _, port := range slices.Sorted(maps.Keys(prefs.Exposed)) {
+		list.Ports = append(list.Ports, api.Exposure{Port: port, LocalPort: prefs.Exposed[port]})
+	}
+	return list, err
+}
+
+func (d *daemon) editExposed(edit func(ports map[uint16]uint16, e api.Exposure) error) handler[api.Exposure, api.Exposed] {
+	return change(d, func(ctx context.Context, e api.Exposure) (none api.Exposed, err error) {
+		if d.Machine.Stack == nil {
+			return none, errHasInterface
+		}
+		if _, _, err := d.membership(); err != nil {
+			return none, err
+		}
+		prefs, err := d.store.Prefs()
+		if err != nil {
+			return none, err
+		}
+		ports := map[uint16]uint16{}
+		maps.Copy(ports, prefs.Exposed)
+		if err := edit(ports, e); err != nil {
+			return none, err
+		}
+		if err := d.store.UpdatePrefs(func(p *store.Prefs) { p.Exposed = ports }); err != nil {
+			return none, err
+		}
+		d.Machine.Stack.Expose(ports)
+		return d.listExposed(ctx, api.None{})
+	})
+}
+
+func (d *daemon) expose(ports map[uint16]uint16, e api.Exposure) error {
+	if e.LocalPort == 0 {
+		e.LocalPort = e.Port
+	}
+	ports[e.Port] = e.LocalPort
+	switch {
+	case e.Port == 0:
+		return api.Errorf(api.CodeInvalid, "name a port from 1 to 65535")
+	case len(ports) > maxExposed:
+		return fmt.Errorf("at most %d ports can be exposed; free one with `tunneld expose remove PORT`", maxExposed)
+	}
+	return checkProxyHidden(ports, d.proxyAddress())
+}
+
+func unexpose(ports map[uint16]uint16, e api.Exposure) error {
+	if _, ok := ports[e.Port]; !ok {
+		return fmt.Errorf("port %d is not exposed; see `tunneld expose list`", e.Port)
+	}
+	delete(ports, e.Port)
+	return nil
+}
+
+func checkProxyHidden(exposed map[uint16]uint16, proxy netip.AddrPort) error {
+	for _, local := range exposed {
+		if local == proxy.Port() {
+			return fmt.Errorf("port %d cannot be both exposed and the proxy's, or peers could act as this machine; choose another for one of them", local)
+		}
+	}
+	return nil
+}
