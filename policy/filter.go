@@ -112,14 +112,15 @@ func (v *view) judge(id *identity.ID, sender side, packet []byte) Reason {
 	if p == nil {
 		return misplaced(remote, sender)
 	}
-	if v.policy == nil && v.direct(p, &h, sender) {
+	reason := h.readRest(packet, false)
+	if v.ignores(&h) && v.direct(p, &h, sender) {
 		return pass
 	}
-	if reason := h.readRest(packet, false); reason != pass {
+	if reason != pass {
 		return reason
 	}
 	p.table.Lock()
-	reason := v.track(p, &h, sender)
+	reason = v.track(p, &h, sender)
 	if reason == pass && h.fragmented && h.role != roleFragment {
 		p.table.expectFragments(h.fragmentKey())
 	}
@@ -135,6 +136,12 @@ func (v *view) peer(id *identity.ID) *peer {
 		slot.Store(p)
 	}
 	return p
+}
+
+// ignores reports whether a packet between members leaves no state. TCP is
+// followed even with no policy, since a later one must know who opened what.
+func (v *view) ignores(h *header) bool {
+	return v.policy == nil && (h.protocol != protoTCP || h.role == roleFragment)
 }
 
 // direct reports whether a packet is between the two nodes themselves.

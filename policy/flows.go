@@ -15,6 +15,8 @@ const (
 	maxFragmented = 64
 	// evictionSample is among how many flows the idlest is looked for.
 	evictionSample = 8
+	// A table's cache has cacheSlack slots for each flow, up to maxCache.
+	cacheSlack, maxCache = 4, 8192
 
 	// Age is counted in sweeps, which spares each packet a look at the clock.
 	sweepInterval  = 30 * time.Second
@@ -65,7 +67,15 @@ func (k *flowKey) service(opener side) Service {
 	return Service{k.protocol, k.ports[opener.other()]}
 }
 
+// slot places k in a cache whose size is a power of two. A peer that makes its
+// flows collide only sends them on to the map.
+func (k *flowKey) slot(size int) int {
+	const golden = 0x9e3779b1 // 2^32 over the golden ratio
+	return int(uint32(k.ports[local])*golden>>16^uint32(k.ports[remote])) & (size - 1)
+}
+
 type flow struct {
+	key     flowKey
 	version uint64 // of the rules that allowed stems from
 	allowed bool
 	opener  side
@@ -104,9 +114,8 @@ func (h *header) fragmentKey() fragmented {
 type flowTable struct {
 	sync.Mutex
 	flows   map[flowKey]*flow
-	lastKey flowKey
-	last    *flow  // that of lastKey, or nil; packets come in runs
-	shares  [2]int // by payer
+	cache   []*flow // by slot; it spares most packets the hash of a whole key
+	shares  [2]int  // by payer
 	sweeper *time.Timer
 	closed  bool
 
@@ -115,31 +124,42 @@ type flowTable struct {
 }
 
 func (t *flowTable) get(key *flowKey) *flow {
-	if t.last == nil || t.lastKey != *key {
-		t.lastKey, t.last = *key, t.flows[*key]
+	if t.cache == nil {
+		return nil
 	}
-	return t.last
+	slot := &t.cache[key.slot(len(t.cache))]
+	if f := *slot; f != nil && f.key == *key {
+		return f
+	}
+	f := t.flows[*key]
+	if f != nil {
+		*slot = f
+	}
+	return f
 }
 
-func (t *flowTable) put(key *flowKey, f *flow) {
+func (t *flowTable) put(f *flow) {
 	if t.closed {
 		return
 	}
 	if t.flows == nil {
 		t.flows, t.sweeper = map[flowKey]*flow{}, time.AfterFunc(sweepInterval, t.sweep)
 	}
-	t.remove(*key)
+	t.remove(f.key)
 	if t.shares[f.payer] == MaxFlows {
 		t.remove(t.idlest(f.payer))
 	}
-	t.flows[*key] = f
+	t.flows[f.key] = f
 	t.shares[f.payer]++
+	if len(t.cache) < min(cacheSlack*len(t.flows), maxCache) {
+		t.cache = make([]*flow, max(2*len(t.cache), cacheSlack))
+	}
 }
 
 func (t *flowTable) remove(key flowKey) {
 	if f := t.flows[key]; f != nil {
 		t.shares[f.payer]--
-		t.last = nil
+		t.cache[key.slot(len(t.cache))] = nil
 		delete(t.flows, key)
 	}
 }
@@ -189,7 +209,7 @@ func (t *flowTable) empty() {
 	if t.sweeper != nil {
 		t.sweeper.Stop()
 	}
-	t.flows, t.last, t.shares, t.sweeper, t.fragments, t.nextFragment = nil, nil, [2]int{}, nil, nil, 0
+	t.flows, t.cache, t.shares, t.sweeper, t.fragments, t.nextFragment = nil, nil, [2]int{}, nil, nil, 0
 }
 
 func (t *flowTable) close() {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
@@ -117,6 +118,10 @@ func BenchmarkLargeSession(b *testing.B) {
 		mixed = append(mixed, tcp(you.IPv4, 40000+port, me.IPv4, 22, tcpACK))
 	}
 	judge("1000 flows in turn", p, true, mixed...)
+	for i, port := range rand.New(rand.NewPCG(1, 1)).Perm(28000)[:len(mixed)] {
+		mixed[i] = tcp(you.IPv4, firstEphemeralPort+uint16(port), me.IPv4, 22, tcpACK)
+	}
+	judge("1000 flows from random ports", p, true, mixed...)
 	judge("denied", p, false, tcp(you.IPv4, 40000, me.IPv4, 23, tcpSYN))
 	b.Run("roster change", func(b *testing.B) {
 		for b.Loop() {

@@ -19,7 +19,7 @@ func (v *view) track(p *peer, h *header, sender side) Reason {
 	switch {
 	case reason != pass:
 		return reason
-	case v.policy == nil && ends[local].member != nil && ends[remote].member != nil:
+	case v.ignores(h) && ends[local].member != nil && ends[remote].member != nil:
 		return pass
 	case h.role == roleError:
 		return v.related(p, h, sender)
@@ -77,9 +77,9 @@ func (v *view) open(p *peer, key *flowKey, ends [2]place, h *header, sender side
 	}
 	switch {
 	case v.mayOpen(key, ends, opener):
-		f := &flow{version: v.version, allowed: true, opener: opener, payer: sender}
+		f := &flow{key: *key, version: v.version, allowed: true, opener: opener, payer: sender}
 		f.saw(h, sender)
-		p.table.put(key, f)
+		p.table.put(f)
 		return pass
 	case ends[sender].member == nil:
 		return NotAReply
@@ -89,7 +89,8 @@ func (v *view) open(p *peer, key *flowKey, ends [2]place, h *header, sender side
 
 // fromServer reports whether a segment of a TCP connection that we do not know,
 // as after a restart, comes from the end that accepted it. Such a segment may
-// pass as a reply: it opens no connection, and reaches only clients' ports.
+// pass as a reply: it reaches only clients' ports, and it opens no connection,
+// because a SYN is never a reply, not even on the flow that this one leaves.
 func (h *header) fromServer() bool {
 	return h.flags&tcpACK != 0 && h.srcPort < firstEphemeralPort && h.dstPort >= firstEphemeralPort
 }

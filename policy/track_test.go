@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 )
 
 func eachVersion(t *testing.T, test func(t *testing.T, me, you netip.Addr)) {
@@ -64,6 +66,53 @@ func TestAChangeAppliesToOpenFlows(t *testing.T) {
 	assert.Equal(t, Revoked, f.in(friend, request))
 	f.Set(Compile(mustParse(t, before), testSession()))
 	assert.Equal(t, pass, f.out(friend, reply))
+}
+
+func TestAFirstPolicyKnowsWhoOpenedAConnection(t *testing.T) {
+	eachVersion(t, func(t *testing.T, me, you netip.Addr) {
+		// Going by the ports alone, each could be taken for a connection of ours.
+		for _, ports := range [][2]uint16{{40000, 50051}, {700, 2049}, {22, 50051}} {
+			f, yours, mine := newFilter(), ports[0], ports[1]
+			t.Cleanup(f.Close)
+			assert.Equal(t, pass, f.in(friend, tcp(you, yours, me, mine, tcpSYN)))
+			assert.Equal(t, pass, f.out(friend, tcp(me, mine, you, yours, tcpSYN|tcpACK)))
+			f.Set(Compile(mustParse(t, allow("self", "friend", "*")), testSession()))
+			assert.Equal(t, Revoked, f.out(friend, tcp(me, mine, you, yours, tcpACK)), ports)
+			assert.Equal(t, Revoked, f.in(friend, tcp(you, yours, me, mine, tcpACK)), ports)
+		}
+	})
+}
+
+func TestAnUnaskedReplyOpensNothing(t *testing.T) {
+	eachVersion(t, func(t *testing.T, me, you netip.Addr) {
+		f := filterAt(t, self, allow("self", "friend", "tcp:22"))
+		assert.Equal(t, pass, f.in(friend, tcp(you, 22, me, 50051, tcpACK)))
+		for flags := range 256 {
+			if flags&(tcpSYN|tcpACK) == tcpSYN {
+				assert.Equal(t, NoRule, f.in(friend, tcp(you, 22, me, 50051, byte(flags))))
+			}
+		}
+		assert.Equal(t, NoRule, f.in(friend, tcp(you, 23, me, 50051, tcpACK)))
+		assert.Equal(t, NoRule, f.in(friend, udp(you, 22, me, 50051)))
+	})
+}
+
+func TestTheCacheAgreesWithTheTable(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var table flowTable
+		defer table.close()
+		for range 200 {
+			key := flowKey{ports: [2]uint16{9, rapid.Uint16Range(0, 20).Draw(t, "port")}}
+			key.addrs[remote][0] = rapid.ByteRange(0, 2).Draw(t, "address")
+			switch rapid.IntRange(0, 3).Draw(t, "step") {
+			case 0:
+				table.put(&flow{key: key})
+			case 1:
+				table.remove(key)
+			}
+			require.Same(t, table.flows[key], table.get(&key))
+		}
+	})
 }
 
 func TestConnectionsOutliveARestart(t *testing.T) {
