@@ -17,7 +17,7 @@ import (
 func (r *Rules) CheckNames(gone func(name string) string) (problems Problems) {
 	for name, line := range byLine(r.policy.Names()) {
 		if r.named(name) == nil && !problems.full() {
-			problems.add(line, "no member is named %q%s", name, cmp.Or(gone(name), suggest(name, r.memberNames)))
+			problems.add(line, "no member is named %q%s", name, cmp.Or(gone(name), r.lacksPrefix(name), suggest(name, r.memberNames)))
 		}
 	}
 	for s, line := range r.policy.mentions {
@@ -27,6 +27,17 @@ func (r *Rules) CheckNames(gone func(name string) string) (problems Problems) {
 		}
 	}
 	return problems.sorted()
+}
+
+// lacksPrefix returns a clause that offers the group or tag of this name, if any.
+func (r *Rules) lacksPrefix(name string) string {
+	switch {
+	case r.policy.defined[name] != 0:
+		return fmt.Sprintf("; did you mean %q?", "group:"+name)
+	case slices.ContainsFunc(r.session.Members, func(m Member) bool { return slices.Contains(m.Tags, name) }):
+		return fmt.Sprintf("; did you mean %q?", "tag:"+name)
+	}
+	return ""
 }
 
 // RunTests returns the policy's tests that fail.

@@ -22,6 +22,7 @@ type Policy struct {
 	from, to index
 	lengths  []int            // of the networks in to
 	mentions map[selector]int // the first line of each
+	defined  map[string]int   // the line of each group
 }
 
 type rule struct {
@@ -57,8 +58,7 @@ func (p *Policy) mentioned(kind selectorKind) map[string]int {
 // could be read: good for finding more of them, and not for enforcing.
 func Parse(source string) (*Policy, Problems) {
 	p := parser{
-		Policy:  &Policy{groups: map[selector][]selector{}, from: index{}, to: index{}, mentions: map[selector]int{}},
-		defined: map[string]int{},
+		Policy: &Policy{groups: map[selector][]selector{}, from: index{}, to: index{}, mentions: map[selector]int{}, defined: map[string]int{}},
 	}
 	if len(source) > MaxSize {
 		return p.Policy, Problems{{Message: errTooLarge.Error()}}
@@ -73,7 +73,6 @@ func Parse(source string) (*Policy, Problems) {
 
 type parser struct {
 	*Policy
-	defined  map[string]int // the line of each group
 	problems Problems
 }
 
@@ -96,6 +95,8 @@ func (p *parser) parse(sections []section) {
 			for _, f := range s.fields {
 				p.group(f)
 			}
+		case name == "deny":
+			p.problems.add(s.name.line, `there are no [[deny]] rules: all that no [[allow]] covers is denied, and a [[test]] with expect = "deny" keeps it so`)
 		default:
 			p.problems.add(s.name.line, "unknown section %.40q%s", name, suggestOf(name, "groups", "allow", "test"))
 		}

@@ -1,9 +1,11 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
+	"unicode/utf8"
 )
 
 const maxLabel = 63
@@ -67,8 +69,14 @@ func parseNetwork(word string) (selector, error) {
 
 func checkLabel(name string) error {
 	odd := func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') && r != '-' && r != '_' }
-	if name == "" || len(name) > maxLabel || strings.ContainsFunc(name, odd) {
-		return fmt.Errorf("%.80q is not a name: use up to %d letters, digits and hyphens, and give each name its own quotes", name, maxLabel)
+	switch i := strings.IndexFunc(name, odd); {
+	case name == "":
+		return errors.New("a name is empty; fill it in, or remove it")
+	case i >= 0:
+		r, _ := utf8.DecodeRuneInString(name[i:])
+		return fmt.Errorf("%.80q is not a name, as it has %#U: use ASCII letters, digits and hyphens, and give each name its own quotes", name, r)
+	case len(name) > maxLabel:
+		return fmt.Errorf("%.80q is not a name: it has more than %d characters", name, maxLabel)
 	}
 	return nil
 }
