@@ -210,3 +210,12 @@ func TestHistory(t *testing.T) {
 	h.compact()
 	assert.Len(t, slices.Collect(h.History(Head{})), MaxHistory)
 }
+
+func TestTheLogKeepsWhatAnInviteGrants(t *testing.T) {
+	h := newHost(t, "10.200.0.0/16")
+	before := h.Head()
+	key := h.invite(Invite{Tags: []string{"ops", "db"}, Ephemeral: true})
+	events := slices.Collect(h.History(before))
+	require.Len(t, events, 1)
+	assert.Equal(t, "invite "+key.Short()+", uses: 1, ephemeral, tags: db, ops", events[0].Detail)
+}

@@ -83,8 +83,21 @@ func (r *Roster) AddInvite(key identity.Key, inv Invite, now time.Time) (*Roster
 	if r.invites.len()-len(changes) >= MaxInvites {
 		return nil, fmt.Errorf("%w: %d invites are open; revoke some, or make one with several --uses", ErrFull, MaxInvites)
 	}
-	event := Event{Kind: EventInvited, Name: inv.Name, Detail: fmt.Sprintf("invite %s, uses: %d", inv.ID(), inv.Uses)}
+	event := Event{Kind: EventInvited, Name: inv.Name, Detail: inv.terms()}
 	return r.commit(key, now, event, append(changes, inv.encode())...)
+}
+
+// terms is what the log keeps of an invite once the roster has forgotten it.
+// Its tags are rights under a policy.
+func (inv Invite) terms() string {
+	terms := fmt.Sprintf("invite %s, uses: %d", inv.ID(), inv.Uses)
+	if inv.Ephemeral {
+		terms += ", ephemeral"
+	}
+	if len(inv.Tags) > 0 {
+		terms += ", tags: " + summary(inv.Tags)
+	}
+	return terms
 }
 
 func (r *Roster) cleanInvite(inv Invite, now time.Time) (_ Invite, err error) {
