@@ -36,7 +36,7 @@ var refusalWords = map[Refusal]string{
 	ErrHostOffline:    "the session's host is offline, and only it can admit a machine; run `tunneld up` there, then try again",
 	ErrNotMember:      "the rendezvous does not know this machine as a member of the session; check that the host is up",
 	ErrRemoved:        "this machine was removed from the session; ask its host for a new invite",
-	ErrCloned:         "another running machine has this machine's key, as after cloning a disk; on the copy, delete tunneld's state directory and join with a new invite",
+	ErrCloned:         "another running machine has this machine's key, as after cloning a disk; on the copy, run `tunneld leave --local` and join with a new invite",
 	ErrPeerOffline:    "the peer is not registered with the rendezvous; check that tunneld is up there",
 	ErrBadRoster:      "the rendezvous cannot verify this session's roster; bring it and the host to the same version of tunneld",
 }

@@ -44,6 +44,6 @@ func renamed(req api.UpRequest, got string) []string {
 	if err != nil || strings.EqualFold(wish, got) {
 		return nil
 	}
-	return []string{fmt.Sprintf("This machine is named %s, not %.80q: a name must be a DNS label that is free in the session, "+
-		"and an invite may set it. The host can change it with `tunneld members rename %[1]s NEW`.", got, wish)}
+	return []string{fmt.Sprintf("This machine is named %s, not %.80q: a name must be a DNS label that no member has, no removed member had "+
+		"and the policy does not mention, and an invite may set it. The host can change it with `tunneld members rename %[1]s NEW`.", got, wish)}
 }
