@@ -60,6 +60,9 @@ func printStatus(p *printer, status api.Status, rows int) {
 	if status.State == api.StateUp && len(status.Peers) > 0 {
 		printPeers(p, status.Peers, rows)
 	}
+	if status.State == api.StateUp {
+		p.paragraph(modeLines(status)...)
+	}
 	if status.State == api.StateNew {
 		p.line("Host one with `sudo tunneld up --host`, or join one with `sudo tunneld up INVITE`.")
 	}

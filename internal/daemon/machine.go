@@ -74,8 +74,10 @@ func (d *daemon) nodeConfig() node.Config {
 		Resolver:      d.Machine.Resolver,
 		Settings:      d.settings(),
 		Log:           d.Log,
-		OpenDevice:    d.openDevice,
-		DialLocal:     d.Machine.localDialer(),
+		OpenDevice: func(addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
+			return d.Machine.OpenDevice(d.Interface, addrs, mtu)
+		},
+		DialLocal: d.Machine.localDialer(),
 	}
 }
 

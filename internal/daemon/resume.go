@@ -63,6 +63,7 @@ func (d *daemon) keepRestoring(ctx context.Context) {
 }
 
 func (d *daemon) started(n *node.Node) {
+	d.openExposed()
 	d.enter(phase{node: n})
 	go d.supervise(n)
 	d.Log.Info("up", "interface", d.Interface)

@@ -37,16 +37,17 @@ func (m Machine) InUserspace() Machine {
 	}
 }
 
-// openDevice takes the exposed ports from the store, where they end with their membership.
-func (d *daemon) openDevice(addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
-	if stack := d.Machine.Stack; stack != nil {
-		prefs, err := d.store.Prefs()
-		if err != nil {
-			return nil, err
-		}
-		stack.Expose(prefs.Exposed)
+// openExposed waits for a node to have started, because only then has the store
+// dropped the ports of an earlier membership.
+func (d *daemon) openExposed() {
+	if d.Machine.Stack == nil {
+		return
 	}
-	return d.Machine.OpenDevice(d.Interface, addrs, mtu)
+	prefs, err := d.store.Prefs()
+	if err != nil {
+		d.Log.Warn("no port is exposed", "reason", err)
+	}
+	d.Machine.Stack.Expose(prefs.Exposed)
 }
 
 // localDialer returns the node's DialLocal.

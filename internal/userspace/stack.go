@@ -28,12 +28,13 @@ type Stack struct {
 }
 
 // Open returns a device with these addresses, which [Stack.Dial] uses from now
-// on. Closing it ends its connections.
+// on. It starts with nothing exposed. Closing it ends its connections.
 func (s *Stack) Open(addrs []netip.Prefix, mtu int) (tun.Device, error) {
 	d, err := newDevice(addrs, mtu)
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the userspace network: %s", err)
 	}
+	s.Expose(nil)
 	forwarder := tcp.NewForwarder(d.stack, 0, maxHandshakes, func(r *tcp.ForwarderRequest) { s.accept(d.ctx, r) })
 	d.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, forwarder.HandlePacket)
 	s.device.Store(d)
