@@ -15,8 +15,8 @@ const (
 	plain      = "\x1b[0m"
 )
 
-// minRows is how many rows of a table are worth cutting off what follows it.
-const minRows = 3
+// minRows of a table are kept, even if that cuts off what follows it.
+const minRows = 1
 
 // redraw fills the terminal with what draw prints, given the most rows that fit.
 func (p *printer) redraw(draw func(p *printer, rows int)) {
