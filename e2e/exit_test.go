@@ -106,4 +106,6 @@ func TestExitNodeSparesInbound(t *testing.T) {
 			vps.Daemon.Kill()
 		}
 	}
+	vps.Tunneld("exit-node", "off").Must() // with no daemon
+	assert.Equal(t, vps.Addr, seenFrom(t, vps.Host, admin.Listen(ssh), admin.Addr))
 }

@@ -122,7 +122,9 @@ func TestSubnet(t *testing.T) {
 	o.printer.IP("route add %s via %s\nroute add %s via %s", site.Addr, o.gate.Addr, site.Addr6, o.gate.Addr6)
 	o.gate.Sysctl("ipv4/conf/all/send_redirects", "0")
 	o.gate.Sysctl("ipv4/conf/eth0/send_redirects", "0")
-	assert.False(t, o.printer.Ping(site.Addr), "the gate has become the LAN's router")
+	for _, addr := range []netip.Addr{site.Addr, site.Addr6} {
+		assert.False(t, o.printer.Ping(addr), "the gate has become the LAN's router")
+	}
 
 	o.gate.Run("nft", "flush", "ruleset")
 	o.a.AwaitPing(officeAddr)
@@ -138,6 +140,25 @@ func TestSubnet(t *testing.T) {
 
 	o.session.Host.Tunneld("routes", "revoke", "gate", officeLAN, officeLAN6).Must()
 	o.Await("the rules to go", func() bool { return !strings.Contains(kernelState(o.a.Host), "0x6107") })
+}
+
+func TestTwoRoutersOnOneMachine(t *testing.T) {
+	o := newOffice(t)
+	clean := stateWhenDown(o.gate)
+	other := func(args ...string) *lab.Command {
+		return o.gate.Tunneld(append(args, "--socket", "/run/other.sock", "--state-dir", "other")...)
+	}
+	other("daemon", "--interface", "other0", "--port", "7107").Start().AwaitSocket("/run/other.sock").Close()
+	other("up", "--host", "--direct", "--name", "other").Must()
+	other("routes", "offer", "exit").Must()
+	other("routes", "approve", "other", "exit").Must()
+	o.route(o.gate, o.a, officeLAN)
+	o.a.AwaitPing(officeAddr)
+
+	other("down").Must()
+	assert.Equal(t, "1\n", o.gate.Run("cat", "/proc/sys/net/ipv4/conf/eth0/forwarding"), "one daemon undid the other's work")
+	o.a.AwaitPing(officeAddr)
+	assert.Equal(t, clean, stateWhenDown(o.gate))
 }
 
 func TestOwnLANWins(t *testing.T) {
