@@ -26,21 +26,27 @@ var sections = []section{
 	{"idle", "a daemon's first minute with nothing to do", idle},
 	{"matrix", "from starting the daemon to traffic, once for each pair of NATs, 40 ms apart", matrix},
 	{"silences", "the longest gap in pings 20 ms apart across a fault, between two homes 40 ms apart", silences},
+	{"scale", "one server and one daemon in a session of simulated members", scale},
 }
 
 type settings struct {
 	rounds   int
 	duration time.Duration
+	members  int
 }
 
 func main() {
 	var s settings
 	flag.IntVar(&s.rounds, "rounds", 5, "how often to measure; tables show the median")
 	flag.DurationVar(&s.duration, "time", 4*time.Second, "the length of each load, in whole seconds")
+	flag.IntVar(&s.members, "members", 10_000, "the size of the larger session in the scale section")
 	flag.Usage = usage
 	flag.Parse()
 	if s.rounds < 1 || s.duration < time.Second {
 		refuse("measure for at least one round of one second")
+	}
+	if s.members < minMembers || s.members > maxMembers {
+		refuse(fmt.Sprintf("simulate from %d to %d members", minMembers, maxMembers))
 	}
 	chosen := choose(flag.Args())
 
