@@ -24,15 +24,16 @@ const (
 	maxHandshakes     = 256
 	maxPeerHandshakes = 8
 
-	// maxStreams bounds the streams that each end has open on a link.
-	maxStreams = 128
+	// MaxStreams bounds the streams that each end has open on a link.
+	MaxStreams = 256
 	maxNotices = 16
 
-	// A stream's window grows only while its reader keeps up. The link's has
-	// room for every stream stalled at the start, or a dozen at full speed.
+	// A stream's window grows only while its reader keeps up, and it alone bounds
+	// memory. The link's holds every stream of both ends stalled at full speed,
+	// twice over because QUIC renews a window only when part of it has been read.
 	firstStreamWindow = 128 << 10
-	maxStreamWindow   = 4 << 20
-	linkWindow        = 64 << 20
+	maxStreamWindow   = 2 << 20
+	linkWindow        = 2 * (2 * MaxStreams * maxStreamWindow)
 )
 
 func quicConfig() *quic.Config {
@@ -43,7 +44,7 @@ func quicConfig() *quic.Config {
 		InitialPacketSize:              packetSize,
 		DisablePathMTUDiscovery:        true,
 		EnableDatagrams:                true,
-		MaxIncomingStreams:             maxStreams,
+		MaxIncomingStreams:             MaxStreams,
 		MaxIncomingUniStreams:          maxNotices,
 		RequireStreamCreditRelease:     true,
 		InitialStreamReceiveWindow:     firstStreamWindow,

@@ -199,7 +199,7 @@ func (l *link) acceptStreams() {
 			return
 		}
 		l.mux.tasks.Go(func() {
-			defer q.ReleaseStreamCredit() // so maxStreams bounds handlers too
+			defer q.ReleaseStreamCredit() // so MaxStreams bounds handlers too
 			l.serve(q)
 		})
 	}

@@ -125,7 +125,7 @@ func TestClosedStreamsLeaveNothing(t *testing.T) {
 		serveEcho(b)
 		kept := mustOpen(t, a, b, echoHeader)
 		n.setLoss(0.05) // so that packets arrive for streams that are gone
-		for i := range 4 * maxStreams {
+		for i := range 4 * MaxStreams {
 			s := mustOpen(t, a, b, echoHeader)
 			require.NoError(t, s.Send([]byte("unread")))
 			switch i % 3 {
@@ -172,7 +172,7 @@ func TestStreamsAreBounded(t *testing.T) {
 		a, b := newTestNet(t).pair()
 		serveEcho(b)
 		var last *Stream
-		for range maxStreams {
+		for range MaxStreams {
 			last = mustOpen(t, a, b, echoHeader)
 		}
 		start := time.Now()

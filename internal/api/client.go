@@ -65,11 +65,16 @@ func (c Client) exchange(ctx context.Context, method, path string, body []byte) 
 	if resp.StatusCode == http.StatusOK {
 		return body, nil
 	}
+	return nil, c.refusal(resp, body)
+}
+
+// refusal reads the error in a response that is no success.
+func (c Client) refusal(resp *http.Response, body []byte) error {
 	refusal := new(Error)
 	if json.Unmarshal(body, refusal) != nil || refusal.Message == "" {
-		return nil, fmt.Errorf("%s answered %q, which no tunneld daemon does; check --socket", c.Socket, resp.Status)
+		return fmt.Errorf("%s answered %q, which no tunneld daemon does; check --socket", c.Socket, resp.Status)
 	}
-	return nil, refusal
+	return refusal
 }
 
 // explain words a failure to reach the daemon.

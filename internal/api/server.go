@@ -23,6 +23,7 @@ type Listener struct {
 	socket  *socket
 	routes  *http.ServeMux
 	callers *callers
+	streams streamQuota
 }
 
 // Listen takes the socket at path, replacing one that a dead daemon left. From

@@ -67,6 +67,7 @@ func (d *daemon) handle(l *api.Listener) {
 	api.Down.Handle(l, change(d, d.down))
 	api.Ping.Handle(l, withNode(d, ping))
 	d.handlePolicy(l)
+	d.handleStreams(l)
 	api.CreateInvite.Handle(l, change(d, withNode(d, createInvite)))
 	api.Connect.Handle(l, change(d, withNode(d, connect)))
 	d.handleMembership(l)

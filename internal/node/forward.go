@@ -26,7 +26,7 @@ func (n *Node) Dial(ctx context.Context, peer string, port uint16) (*PeerConn, e
 	if err != nil {
 		return nil, err
 	}
-	s, err := n.transport.mux.Open(ctx, m.ID, forwardHeader)
+	s, err := n.openStream(ctx, m.ID, forwardHeader)
 	if err != nil {
 		return nil, streamError(m.Name, err)
 	}

@@ -102,6 +102,10 @@ type Node struct {
 	mapper     atomic.Pointer[portmap.Mapper] // nil while port mapping is off
 	names      *names                         // nil without a Resolver
 
+	allowance allowance
+	tickets   tickets
+	line      line
+
 	closers []func() error
 	closed  sync.Once
 }
@@ -207,6 +211,8 @@ func (n *Node) assemble() error {
 	n.reporters = append(n.reporters, n.servers.report, attendance.report, n.guard.report, t.report, n.reportClones, n.reportRoutes)
 
 	t.mux.Handle(forwardHeader, n.serveForward)
+	t.mux.Handle(receiptsHeader, n.serveReceipts)
+	t.mux.Handle(filesHeader, n.serveFiles)
 
 	t.gate.open.Store(true)
 	n.servers.start()

@@ -1,0 +1,57 @@
+package daemon
+
+import (
+	"context"
+	"os/user"
+	"strconv"
+
+	"tunneld/internal/api"
+	"tunneld/internal/node"
+	"tunneld/internal/splice"
+)
+
+// firstPerson is the lowest user ID that Linux systems give to people.
+const firstPerson = 1000
+
+func (d *daemon) handleStreams(l *api.Listener) {
+	api.Dial.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.DialRequest) (*node.PeerConn, api.None, error) {
+		if req.Port == 0 {
+			return nil, api.None{}, api.Errorf(api.CodeInvalid, "a port is a number from 1 to 65535")
+		}
+		conn, err := n.Dial(ctx, req.Peer, req.Port)
+		return conn, api.None{}, err
+	}))
+	api.Send.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.SendRequest) (*node.PeerConn, api.Partner, error) {
+		return n.Send(ctx, req)
+	}))
+	api.Receive.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.ReceiveRequest) (*node.PeerConn, api.Partner, error) {
+		return n.Receive(ctx, accountOf(api.CallerOf(ctx)), req)
+	}))
+	api.CheckReceive.Handle(l, withNode(d, func(ctx context.Context, n *node.Node, req api.ReceiveRequest) (api.Place, error) {
+		return n.Place(accountOf(api.CallerOf(ctx)), req)
+	}))
+	api.FindPeer.Handle(l, withNode(d, func(_ context.Context, n *node.Node, req api.PingRequest) (api.Member, error) {
+		return n.FindPeer(req.Peer)
+	}))
+}
+
+// streamed is withNode for a route that opens a stream.
+func streamed[Req, Resp any](d *daemon, open func(context.Context, *node.Node, Req) (*node.PeerConn, Resp, error),
+) func(context.Context, Req) (splice.Conn, Resp, error) {
+	return func(ctx context.Context, req Req) (conn splice.Conn, resp Resp, err error) {
+		resp, err = withNode(d, func(ctx context.Context, n *node.Node, req Req) (resp Resp, err error) {
+			conn, resp, err = open(ctx, n, req)
+			return resp, err
+		})(ctx, req)
+		return conn, resp, err
+	}
+}
+
+// accountOf keeps a service's account from taking files that were meant for a person.
+func accountOf(c api.Caller) node.Account {
+	account := node.Account{Name: strconv.Itoa(c.UID), Named: !c.Owner && c.UID < firstPerson}
+	if u, err := user.LookupId(account.Name); err == nil {
+		account.Name = u.Username
+	}
+	return account
+}
