@@ -84,15 +84,12 @@ func (n *Node) reachAddr(ctx context.Context, dial TunnelDialer, to netip.AddrPo
 	if to.Addr() == self.IPv4 || to.Addr() == self.IPv6 {
 		return n.dialLocal(ctx, to)
 	}
-	via, routed := n.routing.tunnel.router.Route(to.Addr())
-	if !routed || via == n.self || !to.Addr().IsGlobalUnicast() {
-		return nil, notRouted(to.Addr())
+	via, _ := n.routing.tunnel.router.Route(to.Addr())
+	carried, allowed := n.guard.filter.Rules().Reaches(n.self, via, to.Addr(), policy.TCP(to.Port()))
+	if !carried {
+		return nil, fmt.Errorf("%w: %s is no member, and no approved route or chosen exit node leads to it", syscall.ENETUNREACH, to.Addr())
 	}
-	verdict, err := n.guard.filter.Rules().Explain(self.IPv4.String(), to.Addr().String(), policy.TCP(to.Port()))
-	if err != nil { // an exit node leads to public addresses alone
-		return nil, notRouted(to.Addr())
-	}
-	if !verdict.Allowed {
+	if !allowed {
 		return nil, fmt.Errorf("%w: no rule lets this machine reach %s; see `tunneld policy show`", proxy.ErrDenied, to)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -109,8 +106,4 @@ func (n *Node) reachAddr(ctx context.Context, dial TunnelDialer, to netip.AddrPo
 		err = context.Cause(ctx)
 	}
 	return nil, fmt.Errorf("%s: %w", to, err)
-}
-
-func notRouted(addr netip.Addr) error {
-	return fmt.Errorf("%w: %s is no member, and no approved route or chosen exit node leads to it", syscall.ENETUNREACH, addr)
 }
