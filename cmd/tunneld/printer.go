@@ -20,9 +20,12 @@ import (
 type printer struct {
 	w      io.Writer
 	colour bool
-	size   func() (width, height int) // nil unless w is a terminal that can be drawn on
-	wrap   int                        // the width of paragraphs; 0 for any
-	err    error                      // the first failed write
+	// rootless drops sudo from the commands that advice quotes, since with it
+	// they would reach the machine's daemon and not the user's own.
+	rootless bool
+	size     func() (width, height int) // nil unless w is a terminal that can be drawn on
+	wrap     int                        // the width of paragraphs; 0 for any
+	err      error                      // the first failed write
 }
 
 // A colour is an SGR parameter.
@@ -76,7 +79,11 @@ func (p *printer) write(line string) {
 
 // line prints exactly one line.
 func (p *printer) line(format string, args ...any) {
-	p.write(harmless(fmt.Sprintf(format, args...)))
+	text := fmt.Sprintf(format, args...)
+	if p.rootless {
+		text = strings.ReplaceAll(text, "`sudo tunneld ", "`tunneld ")
+	}
+	p.write(harmless(text))
 }
 
 // paragraph prints an empty line and then the lines, if there are any.

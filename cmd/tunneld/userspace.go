@@ -80,6 +80,7 @@ func (a *app) locateOwn() {
 	socket := filepath.Join(folder, filepath.Base(defaultSocket))
 	if a.socket == a.instance.socket() && (a.userspace || exists(socket) || exists(socket+".lock") && !exists(a.socket)) {
 		a.socket, a.userspace = socket, true
+		a.stdout.rootless, a.stderr.rootless = true, true
 	}
 	if a.userspace && a.stateDir == a.instance.stateDir() {
 		a.stateDir = folder

@@ -63,7 +63,11 @@ func (n *Node) serveForward(s *mux.Stream) {
 	addr := netip.AddrPortFrom(peer.local.Addr(), port)
 	local, err := n.dialLocal(s.Context(), addr)
 	if err != nil {
-		s.Abort(codeRefused, fmt.Sprintf("refused by the peer: %v; a service must listen on %s or on all addresses, not on loopback alone", err, addr))
+		advice := fmt.Sprintf("a service must listen on %s or on all addresses, not on loopback alone", addr)
+		if n.DialLocal != nil {
+			advice = fmt.Sprintf("it is in userspace mode, where a service must be opened with `tunneld expose %d`", port)
+		}
+		s.Abort(codeRefused, fmt.Sprintf("refused by the peer: %v; %s", err, advice))
 		return
 	}
 	// Join may be waiting for a service that does not read.
