@@ -42,7 +42,7 @@ endif
 # Go's test cache cannot see that e2e depends on the binary that it builds.
 # Lab tests mostly wait, so more of them run at once than there are CPUs.
 test:
-	@scripts/need lab names
+	@scripts/need ssh lab names
 	@scripts/unpack
 	go test -count=1 -parallel=4 $(ARGS) ./...
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -151,13 +152,14 @@ func (a *app) nc(ctx context.Context, target api.DialRequest) error {
 		_, err := io.Copy(a.stdout.w, stream)
 		received <- err
 	}()
+	var unsent error // reported only if reading finds no better reason
 	for sent != nil || received != nil {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case err := <-sent:
-			if _, remote := errors.AsType[*api.Error](err); err != nil && !remote {
-				return err
+		case unsent = <-sent:
+			if _, remote := errors.AsType[*api.Error](unsent); unsent != nil && !remote {
+				return unsent
 			}
 			sent = nil
 		case err := <-received:
@@ -170,12 +172,12 @@ func (a *app) nc(ctx context.Context, target api.DialRequest) error {
 			}
 		case <-stream.Context().Done():
 			if received != nil {
-				return <-received
+				return cmp.Or(<-received, unsent)
 			}
-			return nil
+			return unsent
 		}
 	}
-	return nil
+	return unsent
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
