@@ -33,6 +33,7 @@ type Machine struct {
 	DefaultRoute  func() portmap.Route           // nil turns port mapping off
 	Resolver      node.Resolver                  // nil turns names off; see WithNames
 	Stack         *userspace.Stack               // in place of an interface; see InUserspace
+	Trim          func()                         // frees memory after coming up; may be nil
 }
 
 // Offloads switches off the kernel's batching, for drivers that get it wrong.
@@ -46,6 +47,7 @@ func System(offloads Offloads) Machine {
 		Network:       underlay.System(underlay.Options{NoGSO: offloads.NoGSO, NoGRO: offloads.NoGRO}),
 		Proxy:         http.ProxyFromEnvironment,
 		CheckDevice:   tun.Check,
+		Trim:          trim,
 		LocalNetworks: tun.LocalNetworks,
 		Kernel:        SystemKernel,
 		DefaultRoute:  portmap.SystemRoute,

@@ -62,11 +62,17 @@ func (d *daemon) keepRestoring(ctx context.Context) {
 	}
 }
 
+// trimDelay lets a node that has come up finish meeting its servers and peers.
+const trimDelay = time.Second
+
 func (d *daemon) started(n *node.Node) {
 	d.openExposed()
 	d.enter(phase{node: n})
 	go d.supervise(n)
 	d.Log.Info("up", "interface", d.Interface)
+	if d.Machine.Trim != nil {
+		time.AfterFunc(trimDelay, d.Machine.Trim)
+	}
 }
 
 // remember stores whether the next daemon should come up by itself.

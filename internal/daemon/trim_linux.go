@@ -1,0 +1,50 @@
+package daemon
+
+import (
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// trim gives back the memory that only starting needed: its garbage, and the
+// pages of the program that it ran once. Those that are needed again come back
+// from the page cache.
+func trim() {
+	debug.FreeOSMemory()
+	program, err := os.Executable()
+	if err != nil {
+		return
+	}
+	smaps, err := os.ReadFile("/proc/self/smaps")
+	if err != nil {
+		return
+	}
+	for _, m := range cleanMappings(string(smaps), program) {
+		_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.start, m.end-m.start, unix.MADV_DONTNEED)
+	}
+}
+
+type mapping struct{ start, end uintptr }
+
+// cleanMappings returns the read-only mappings of a file that hold nothing but
+// the file's own bytes. Relocations or a breakpoint would be lost with their page.
+func cleanMappings(smaps, file string) (clean []mapping) {
+	var current mapping
+	var wanted bool
+	for line := range strings.Lines(smaps) {
+		var mode string
+		var m mapping
+		var kilobytes int
+		if _, err := fmt.Sscanf(line, "Anonymous: %d", &kilobytes); err == nil {
+			if wanted && kilobytes == 0 {
+				clean = append(clean, current)
+			}
+		} else if _, err := fmt.Sscanf(line, "%x-%x %s", &m.start, &m.end, &mode); err == nil {
+			current, wanted = m, !strings.Contains(mode, "w") && strings.HasSuffix(line, " "+file+"\n")
+		}
+	}
+	return clean
+}
