@@ -13,7 +13,7 @@ import (
 )
 
 // Membership returns this machine's key and its roster, if it is in a session.
-// It is cheap unless the roster has changed since the last call.
+// Only a roster that this Store has yet to read or write is verified.
 func (s *Store) Membership() (key identity.Key, r *roster.Roster, ok bool, err error) {
 	err = s.view(func(tx *bbolt.Tx) error {
 		key, r, err = s.loadMembership(tx)
@@ -73,6 +73,7 @@ func loadHead(tx *bbolt.Tx) (session identity.Session, head roster.Head, err err
 // SaveMembership makes this machine the holder of key in r's session, in place
 // of any other membership.
 func (s *Store) SaveMembership(key identity.Key, r *roster.Roster) error {
+	defer s.verified.Store(r)
 	return s.update(func(tx *bbolt.Tx) error {
 		session := r.Session()
 		old, err := meta.get(tx, sessionKey)
@@ -113,6 +114,7 @@ func (p *Prefs) forgetRole() {
 // SaveRoster stores a later state of the membership's roster. It never goes
 // back: an earlier state is ignored, so racing callers leave the latest.
 func (s *Store) SaveRoster(r *roster.Roster) error {
+	defer s.verified.Store(r)
 	return s.update(func(tx *bbolt.Tx) error {
 		key, member, keyErr := loadKey(tx, seedKey)
 		session, head, err := loadHead(tx)

@@ -37,7 +37,8 @@ var (
 type Store struct {
 	db   *bbolt.DB
 	path string
-	// verified is the last roster that was read and found sound.
+	// verified is the last roster that was read or offered for saving. It stands
+	// in for the stored one while their heads agree.
 	verified atomic.Pointer[roster.Roster]
 }
 
