@@ -22,9 +22,12 @@ const (
 	streamMisses = 3
 	firstDialGap = time.Second
 	lastDialGap  = 10 * time.Second
-	lookupGap    = 2 * time.Second
-	maxLines     = 16
-	maxAsked     = 64
+	// Where TCP has failed too, the server was probably down. Its UDP then gets a
+	// headStart, or every node would greet its return with a TLS handshake.
+	headStart = 500 * time.Millisecond
+	lookupGap = 2 * time.Second
+	maxLines  = 16
+	maxAsked  = 64
 )
 
 // A server is our standing with one rendezvous. Hellos keep one of its lines
@@ -49,6 +52,7 @@ type server struct {
 	resolving  bool
 	dialing    bool
 	nextDial   instant
+	dialAt     instant // of a dial that waits out UDP's head start, or 0
 	dials      int
 }
 
@@ -95,7 +99,7 @@ func (s *server) nudge() { s.nextHello = min(s.nextHello, s.lastHello+nudgeGap) 
 
 // hurry tries everything at once. A stream seldom outlives a move.
 func (s *server) hurry(moved bool) {
-	s.nextHello, s.nextLookup, s.nextDial, s.dials = 0, 0, 0, 0
+	s.nextHello, s.nextLookup, s.nextDial, s.dialAt, s.dials = 0, 0, 0, 0, 0
 	if s.byStream() && (moved || !s.working()) {
 		s.misses = streamMisses
 	} else {
@@ -107,6 +111,10 @@ func (m *machine) stepServer(s *server, a *alarm) {
 	if s.bound != nil && a.due(s.confirmed+wire.BindingLife) {
 		m.unbind(s)
 	}
+	if s.dialAt != 0 && a.due(s.dialAt) {
+		s.dialAt, s.dialing = 0, true
+		m.emit(dial{s, m.newSocket()})
+	}
 	if !a.due(s.nextHello) {
 		return
 	}
@@ -115,9 +123,13 @@ func (m *machine) stepServer(s *server, a *alarm) {
 		m.emit(resolve{s})
 	}
 	if s.hasStream && s.misses >= streamMisses && !s.dialing && m.now >= s.nextDial {
-		s.dialing, s.nextDial = true, m.now+doubled(firstDialGap, s.dials, lastDialGap)
-		s.dials++
-		m.emit(dial{s, m.newSocket()})
+		s.nextDial = m.now + doubled(firstDialGap, s.dials, lastDialGap)
+		if s.dials++; s.dials == 1 {
+			s.dialing = true
+			m.emit(dial{s, m.newSocket()})
+		} else {
+			s.dialAt = a.in(headStart)
+		}
 	}
 	s.misses++
 	for _, l := range s.lines {
@@ -163,6 +175,7 @@ func (m *machine) helloAnswered(s *server, asked askedHello, back wire.HelloBack
 	l, observed := asked.line, back.Observed.AddrPort()
 	l.cookie, l.other, l.answered, l.rtt = back.Cookie, back.OtherPort, m.now, max(m.now-instant(asked.Seq), 1)
 	if !l.stream {
+		s.dialAt = 0
 		m.sawSelf(observed, l.addr)
 		if observed != l.observed {
 			l.observed = observed
@@ -176,6 +189,7 @@ func (m *machine) helloAnswered(s *server, asked askedHello, back wire.HelloBack
 			m.bind(s, l, back.Binding)
 		}
 	case asked.Cookie == back.Cookie: // refused, so wait for the next beat
+		s.nextDial = max(s.nextDial, m.now+lastDialGap) // a busy server is as busy by TCP
 	case l == s.bound || !s.working() || l.rank() < s.bound.rank():
 		m.hello(s, l, true)
 	}

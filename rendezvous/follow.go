@@ -22,7 +22,8 @@ const (
 	slowestRetry = registerGrace / 2 // soon enough to keep the binding
 	lastingRetry = time.Minute
 	// redialSpread scatters the nodes that a restarted server binds together.
-	redialSpread = 250 * time.Millisecond
+	redialSpread     = 250 * time.Millisecond
+	scatterPerMember = 5 * time.Millisecond
 )
 
 var (
@@ -83,17 +84,23 @@ func (c *Client) hold(client, bound context.Context) {
 		conn, err := c.transport.Dial(ctx, virtualAddr(0), c.config.Key.TLS(c.checkServer, alpn), quicConfig(-1, 2<<20))
 		if err == nil {
 			err = c.converse(ctx, conn, &retry)
-			code := codeClosed
-			if client.Err() != nil {
-				code = codeGoodbye
-			}
-			_ = conn.CloseWithError(code, "")
+			_ = conn.CloseWithError(closeCode(client), "")
 		}
 		c.fail(err)
-		if !sleep(ctx, retry.after(err), nil) {
+		if !sleep(ctx, retry.after(err)+c.scatter(err), nil) {
 			return
 		}
 	}
+}
+
+// scatter keeps a large session from dialling all at once, when its server has
+// told every member in the same moment that it is stopping.
+func (c *Client) scatter(err error) time.Duration {
+	r := c.config.Roster()
+	if r == nil || !saidGoodbye(err) {
+		return 0
+	}
+	return rand.N(time.Duration(r.Len()) * scatterPerMember)
 }
 
 func (c *Client) checkServer(id identity.ID) error {

@@ -1,7 +1,9 @@
 package rendezvous
 
 import (
+	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net/netip"
@@ -20,8 +22,21 @@ const (
 	packetSize = 1200
 
 	codeClosed  quic.ApplicationErrorCode = 0
-	codeGoodbye quic.ApplicationErrorCode = 1 // the node is going offline
+	codeGoodbye quic.ApplicationErrorCode = 1 // the node or the server is going offline
 )
+
+// closeCode is a goodbye if life, that of a whole client or server, has ended.
+func closeCode(life context.Context) quic.ApplicationErrorCode {
+	if life.Err() != nil {
+		return codeGoodbye
+	}
+	return codeClosed
+}
+
+func saidGoodbye(err error) bool {
+	closed, ok := errors.AsType[*quic.ApplicationError](err)
+	return ok && closed.Remote && closed.ErrorCode == codeGoodbye
+}
 
 // quicConfig leaves liveness to the Hellos: an idle connection sends nothing.
 func quicConfig(incomingStreams int64, window uint64) *quic.Config {

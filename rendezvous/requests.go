@@ -42,14 +42,14 @@ func (s *Server) accept(ctx context.Context, listener *quic.Listener) {
 		if err != nil {
 			return
 		}
-		s.serving.Go(func() { s.attend(conn) })
+		s.serving.Go(func() { s.attend(ctx, conn) })
 	}
 }
 
 // attend serves a connection until it ends, its binding does, or the binding
 // has a newer one.
-func (s *Server) attend(conn *quic.Conn) {
-	defer func() { _ = conn.CloseWithError(codeClosed, "") }()
+func (s *Server) attend(server context.Context, conn *quic.Conn) {
+	defer func() { _ = conn.CloseWithError(closeCode(server), "") }()
 	b := s.bindingAt(conn.RemoteAddr())
 	if id, err := identity.FromTLS(conn.ConnectionState().TLS); err != nil || b == nil || id != b.node.id {
 		return
@@ -65,7 +65,7 @@ func (s *Server) attend(conn *quic.Conn) {
 
 	for {
 		stream, err := conn.AcceptStream(ctx)
-		if closed, ok := errors.AsType[*quic.ApplicationError](err); ok && closed.ErrorCode == codeGoodbye {
+		if saidGoodbye(err) {
 			s.mu.Lock()
 			if ctx.Err() == nil {
 				s.bindings.end(b)
