@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// trim gives back the memory that only starting needed: its garbage, and the
-// pages of the program that it ran once. Those that are needed again come back
-// from the page cache.
+// trim frees the garbage of starting, and unmaps the pages of the program that
+// only starting ran. Those stay in the page cache until the kernel wants them, so
+// this frees little at once: it leaves as resident what the daemon really uses.
 func trim() {
 	debug.FreeOSMemory()
 	program, err := os.Executable()
