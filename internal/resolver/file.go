@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,11 +28,9 @@ func (f file) read() (text string, c conf, err error) {
 		return "", conf{created: true}, nil
 	}
 	if c = parseConf(string(data)); c.damaged {
-		var saved []byte
-		if saved, err = os.ReadFile(f.backup); err != nil {
-			err = fmt.Errorf("tunneld's block in %s has lost its end, and there is no backup; remove the block by hand: %w", f.path, err)
+		if c.original, err = f.load(); err != nil {
+			err = fmt.Errorf("tunneld's block in %s has lost its end, and there is no sound backup; remove the block by hand: %w", f.path, err)
 		}
-		c.original = string(saved)
 	}
 	return string(data), c, err
 }
@@ -56,12 +55,35 @@ func (f file) edit(change func(conf) conf) error {
 	case after == "" && c.created:
 		return f.remove()
 	default:
-		if saved, err := os.ReadFile(f.backup); len(c.daemons) > 0 && (err != nil || string(saved) != c.original) {
-			if err := os.WriteFile(f.backup, []byte(c.original), 0o600); err != nil {
-				return err
-			}
+		if len(c.daemons) > 0 {
+			f.save(c.original)
 		}
 		return f.overwrite(before, after, c.created)
+	}
+}
+
+// sumLine heads a backup. It is a comment, so a backup can be copied back by hand.
+func sumLine(text string) string {
+	return fmt.Sprintf("# tunneld: CRC-32 of the rest: %08x\n", crc32.ChecksumIEEE([]byte(text)))
+}
+
+func (f file) load() (string, error) {
+	saved, err := os.ReadFile(f.backup)
+	if err != nil {
+		return "", err
+	}
+	first, text, _ := strings.Cut(string(saved), "\n")
+	if first+"\n" != sumLine(text) {
+		return "", fmt.Errorf("%s is damaged", f.backup)
+	}
+	return text, nil
+}
+
+// save may fail, as on a full disk: an edit can be undone without its backup, and
+// load refuses half of one.
+func (f file) save(text string) {
+	if saved, err := f.load(); err != nil || saved != text {
+		_ = os.WriteFile(f.backup, []byte(sumLine(text)+text), 0o600)
 	}
 }
 

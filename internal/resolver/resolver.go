@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -134,7 +135,8 @@ func (s *System) leaveResolved(ctx context.Context) {
 }
 
 func (s *System) leaveFile() error {
-	if _, c, _ := s.file.read(); c.has(s.loopback) {
+	// A block that is cut short may have lost our line, but our backup shows that it is ours.
+	if _, c, err := s.file.read(); c.has(s.loopback) || c.damaged && !errors.Is(err, fs.ErrNotExist) {
 		if err := s.file.edit(func(c conf) conf { return c.without(s.loopback) }); err != nil {
 			return fmt.Errorf("cannot restore the resolver from %s: %w", s.file.backup, err)
 		}

@@ -32,6 +32,8 @@ var (
 	headKey    = []byte("head")
 	joinKey    = []byte("join")
 	prefsKey   = []byte("prefs")
+
+	inventoryKey = []byte("inventory")
 )
 
 func checksum(key, value []byte) []byte {

@@ -15,11 +15,12 @@ import (
 // Membership returns this machine's key and its roster, if it is in a session.
 // Only a roster that this Store has yet to read or write is verified.
 func (s *Store) Membership() (key identity.Key, r *roster.Roster, ok bool, err error) {
+	kept := s.backlog.current()
 	err = s.view(func(tx *bbolt.Tx) error {
 		key, r, err = s.loadMembership(tx)
 		return err
 	})
-	return key, r, err == nil && r != nil, err
+	return key, later(r, kept), err == nil && r != nil, err
 }
 
 func (s *Store) loadMembership(tx *bbolt.Tx) (key identity.Key, r *roster.Roster, err error) {
@@ -111,6 +112,8 @@ func (p *Prefs) forgetRole() {
 	p.Removed, p.ExitNode, p.Offered = identity.ID{}, identity.ID{}, api.RouteSet{}
 }
 
+var errOtherSession = errors.New("this machine is not in the roster's session")
+
 // SaveRoster stores a later state of the membership's roster. It never goes
 // back: an earlier state is ignored, so racing callers leave the latest.
 func (s *Store) SaveRoster(r *roster.Roster) error {
@@ -122,7 +125,7 @@ func (s *Store) SaveRoster(r *roster.Roster) error {
 		case err != nil || keyErr != nil:
 			return errors.Join(keyErr, err)
 		case !member || session != r.Session():
-			return errors.New("this machine is not in the roster's session")
+			return errOtherSession
 		case head.Covers(r.Head()):
 			return nil
 		case !r.Head().Covers(head):

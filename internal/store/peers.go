@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -26,6 +27,13 @@ type Recent struct {
 	Seen  time.Time        `json:"seen"`
 }
 
+// LatestFirst orders peers by how far from now they were seen, so that those from
+// before the clock was set back do not stay ahead of all others.
+func LatestFirst(a, b Recent) int {
+	now := time.Now()
+	return cmp.Compare(now.Sub(a.Seen).Abs(), now.Sub(b.Seen).Abs())
+}
+
 type directAddrs struct {
 	ID    identity.ID `json:"id"`
 	Addrs []string    `json:"addrs"`
@@ -36,7 +44,7 @@ func (s *Store) Recent() ([]Recent, error) { return read(s, loadRecent) }
 
 func loadRecent(tx *bbolt.Tx) ([]Recent, error) {
 	peers, err := allJSON[Recent](tx, recent)
-	slices.SortStableFunc(peers, func(a, b Recent) int { return b.Seen.Compare(a.Seen) })
+	slices.SortStableFunc(peers, LatestFirst)
 	return peers, err
 }
 

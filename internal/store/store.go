@@ -40,6 +40,7 @@ type Store struct {
 	// verified is the last roster that was read or offered for saving. It stands
 	// in for the stored one while their heads agree.
 	verified atomic.Pointer[roster.Roster]
+	backlog  backlog
 }
 
 // Open opens the state in dir, creating both if need be, and checks all of it.
@@ -71,7 +72,12 @@ func Open(dir string) (*Store, error) {
 }
 
 // Close releases the file, once the calls in progress have ended.
-func (s *Store) Close() error { return s.db.Close() }
+func (s *Store) Close() error {
+	s.catchUp()
+	unsaved := s.Unsaved()
+	s.backlog.drop()
+	return errors.Join(unsaved, s.db.Close())
+}
 
 // create gives the file its name only when it is whole. Unlike a rename, a
 // link cannot replace the file of a daemon that was quicker.
@@ -123,7 +129,6 @@ func (s *Store) open(readOnly bool) error {
 		s.db, err = bbolt.Open(s.path, 0o600, options)
 		return err
 	})
-	var system syscall.Errno
 	switch {
 	case err == nil:
 		return nil
@@ -132,7 +137,7 @@ func (s *Store) open(readOnly bool) error {
 		return err
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return fmt.Errorf("%s %w", s.path, ErrLocked)
-	case errors.As(err, &system):
+	case isSystemError(err):
 		return fmt.Errorf("cannot open %s: %w", s.path, err)
 	}
 	return s.damaged(err)
@@ -147,6 +152,9 @@ func (s *Store) check() error {
 	return s.view(func(tx *bbolt.Tx) error {
 		if info, err := os.Stat(s.path); err == nil && info.Size() < tx.Size() {
 			return errors.New("it is cut off")
+		}
+		if err := checkRoots(s.path, s.db.Info().PageSize); err != nil {
+			return err
 		}
 		text, err := meta.get(tx, versionKey)
 		if err != nil {
@@ -164,8 +172,13 @@ func (s *Store) check() error {
 				return err
 			}
 		}
-		_, _, err = s.loadMembership(tx)
-		return err
+		if _, _, err := s.loadMembership(tx); err != nil {
+			return err
+		}
+		if err := checkInventory(tx); err != nil {
+			return err
+		}
+		return checkPages(tx)
 	})
 }
 
@@ -185,11 +198,26 @@ func (s *Store) view(read func(*bbolt.Tx) error) error {
 
 func (s *Store) update(write func(*bbolt.Tx) error) error {
 	return s.guard(func() error {
-		if err := s.db.Update(write); err != nil {
+		err := s.db.Update(func(tx *bbolt.Tx) error {
+			if err := write(tx); err != nil {
+				return err
+			}
+			return saveInventory(tx)
+		})
+		switch {
+		case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+			return fmt.Errorf("the disk is full (%w); make room on it", err)
+		case err != nil:
 			return fmt.Errorf("cannot save to %s: %w", s.path, err)
 		}
 		return nil
 	})
+}
+
+// isSystemError tells a refusal by the operating system from bad content.
+func isSystemError(err error) bool {
+	_, is := errors.AsType[syscall.Errno](err)
+	return is
 }
 
 // guard turns the panics and memory faults with which bbolt meets a damaged
