@@ -23,15 +23,22 @@ const (
 )
 
 // Open creates the interface and brings it up. Its addresses can be used as
-// soon as Open returns. If Open fails, it has changed nothing.
-func Open(c Config) (*Interface, error) {
+// soon as Open returns. If Open fails, it has changed nothing. It does without
+// offloads if the kernel refuses them.
+func Open(c Config) (*Interface, error) { return open(c, attach) }
+
+func open(c Config, attach attacher) (*Interface, error) {
 	if err := c.validate(); err != nil {
 		return nil, err
 	}
 	if err := Check(c.Name); err != nil {
 		return nil, err
 	}
-	fd, err := create(c.Name, !c.NoOffload)
+	fd, err := create(c.Name, !c.NoOffload, attach)
+	if err != nil && !c.NoOffload {
+		c.NoOffload = true
+		fd, err = create(c.Name, false, attach)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +53,7 @@ func Open(c Config) (*Interface, error) {
 	if !c.NoOffload {
 		device = newBatcher(device)
 	}
-	return newInterface(device), nil
+	return newInterface(device, c), nil
 }
 
 // Check returns the error that Open would give for want of permission, of the
@@ -105,7 +112,7 @@ func openClone() (int, error) {
 
 // create makes the interface and returns the descriptor that keeps it alive.
 // It never attaches to an existing one, which Close could not remove.
-func create(name string, offload bool) (int, error) {
+func create(name string, offload bool, attach attacher) (int, error) {
 	request, err := unix.NewIfreq(name)
 	if err != nil {
 		return 0, explain(err, name)
@@ -120,11 +127,24 @@ func create(name string, offload bool) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
+	if err := attach(fd, request); err != nil {
 		unix.Close(fd)
 		return 0, explain(err, name)
 	}
 	return fd, nil
+}
+
+// An attacher gives a descriptor of the clone device its interface.
+type attacher func(fd int, request *unix.Ifreq) error
+
+// attach tries the offloads that wireguard will ask for: if it is the one to be
+// refused, it keeps the descriptor, and with that the name.
+func attach(fd int, request *unix.Ifreq) error {
+	offload := request.Uint16()&unix.IFF_VNET_HDR != 0
+	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil || !offload {
+		return err
+	}
+	return unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4|unix.TUN_F_TSO6)
 }
 
 func explain(err error, name string) error {

@@ -26,7 +26,19 @@ func configure(c Config) error {
 	if err := netlink.LinkSetAlias(link, underlay.Alias); err != nil {
 		return fmt.Errorf("set the alias: %w", err)
 	}
-	if err := netlink.LinkSetMTU(link, c.MTU); err != nil {
+	if err := raise(link, c.MTU); err != nil {
+		return err
+	}
+	for _, prefix := range c.Addrs {
+		if err := addAddr(link, prefix); err != nil && !refusedIPv6(prefix, err) {
+			return fmt.Errorf("add %s: %w", prefix, err)
+		}
+	}
+	return nil
+}
+
+func raise(link netlink.Link, mtu int) error {
+	if err := netlink.LinkSetMTU(link, mtu); err != nil {
 		return fmt.Errorf("set the MTU: %w", err)
 	}
 	// A kernel too old for this makes longer runs, which are then cut.
@@ -38,28 +50,25 @@ func configure(c Config) error {
 	if err := netlink.LinkSetUp(link); err != nil {
 		return fmt.Errorf("bring it up: %w", err)
 	}
-	for _, prefix := range c.Addrs {
-		if err := addAddr(link, prefix); err != nil {
-			return fmt.Errorf("add %s: %w", prefix, err)
-		}
-	}
 	return nil
 }
 
 // addAddr also routes the prefix: the kernel does that for any address.
 func addAddr(link netlink.Link, prefix netip.Prefix) error {
-	ip := prefix.Addr()
-	addr := &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(prefix.Bits(), ip.BitLen())}}
-	if ip.Is4() {
+	addr := &netlink.Addr{IPNet: ipNet(prefix)}
+	if prefix.Addr().Is4() {
 		addr.Broadcast = net.IPv4zero // none
-		return netlink.AddrAdd(link, addr)
+	} else {
+		addr.Flags = unix.IFA_F_NODAD
 	}
-	addr.Flags = unix.IFA_F_NODAD
-	if err := netlink.AddrAdd(link, addr); !lacksIPv6(err) {
-		return err
-	}
-	return nil
+	return netlink.AddrAdd(link, addr)
 }
+
+func ipNet(p netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
+
+func refusedIPv6(p netip.Prefix, err error) bool { return p.Addr().Is6() && lacksIPv6(err) }
 
 // lacksIPv6 recognises the refusals of a kernel whose IPv6 is turned off by
 // sysctl (EACCES), turned off at boot, or not built.

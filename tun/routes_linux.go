@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"net"
 	"net/netip"
 	"slices"
 
@@ -95,7 +94,7 @@ func (t table) set(want []route) error {
 		if slices.Contains(have, r) {
 			continue
 		}
-		if failed := netlink.RouteReplace(t.encode(r)); failed != nil && (r.to.Addr().Is4() || !lacksIPv6(failed)) {
+		if failed := netlink.RouteReplace(t.encode(r)); failed != nil && !refusedIPv6(r.to, failed) {
 			err = errors.Join(err, fmt.Errorf("add %s: %w", r.to, failed))
 		}
 	}
@@ -130,8 +129,7 @@ func (t table) list() (routes []route, err error) {
 }
 
 func (t table) encode(r route) *netlink.Route {
-	dst := &net.IPNet{IP: r.to.Addr().AsSlice(), Mask: net.CIDRMask(r.to.Bits(), r.to.Addr().BitLen())}
-	return &netlink.Route{Table: t.number, Dst: dst, Type: r.kind, LinkIndex: r.link, Priority: r.metric}
+	return &netlink.Route{Table: t.number, Dst: ipNet(r.to), Type: r.kind, LinkIndex: r.link, Priority: r.metric}
 }
 
 // OwnNetworks returns the networks that win over Routes: those of the main table.

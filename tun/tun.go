@@ -29,6 +29,9 @@ var (
 	ErrInvalidName = errors.New("invalid interface name")
 )
 
+// ErrGone means that something deleted or renamed an interface.
+var ErrGone = errors.New("the interface is gone")
+
 // Config describes an interface.
 type Config struct {
 	Name string
@@ -70,14 +73,15 @@ func validateName(name string) error {
 // An Interface is a TUN device that is up and configured.
 type Interface struct {
 	wgtun.Device
+	config Config
 	events chan wgtun.Event
 	close  func() error
 }
 
-func newInterface(device wgtun.Device) *Interface {
+func newInterface(device wgtun.Device, c Config) *Interface {
 	events := make(chan wgtun.Event, 1)
 	events <- wgtun.EventUp
-	return &Interface{device, events, sync.OnceValue(func() error {
+	return &Interface{device, c, events, sync.OnceValue(func() error {
 		close(events)
 		return device.Close()
 	})}

@@ -47,6 +47,8 @@ type daemon struct {
 	turn      chan struct{}
 	turnBegan atomic.Pointer[time.Time] // nil between turns
 
+	retry func() // has keepRestoring run; set before any node starts
+
 	mu      sync.Mutex
 	phase   phase           // written only in a turn
 	inForce settings.Values // likewise
@@ -113,17 +115,18 @@ func (d *daemon) serve(ctx context.Context, listener *api.Listener) error {
 	d.Log.Info("daemon started", "socket", d.Socket, "state", d.StateDir)
 	ctx, cancel := context.WithCancel(ctx)
 	var retrying sync.WaitGroup
+	d.retry = func() { retrying.Go(func() { d.keepRestoring(ctx) }) }
 	// Callers wait in the socket's backlog through the first attempt, so none
 	// of them sees "down" on a machine that is about to be up.
 	settled := !prefs.Up || d.restore()
 	d.tidyNames(prefs.ExitNode != identity.ID{})
 	if !settled {
-		retrying.Go(func() { d.keepRestoring(ctx) })
+		d.retry()
 	}
 	err = listener.Serve(ctx)
 	cancel()
-	retrying.Wait()
 	d.turn <- struct{}{} // the last turn, never given back
+	retrying.Wait()
 	d.stopProxy()
 	return errors.Join(err, d.stop())
 }

@@ -36,11 +36,13 @@ func removedStatus(self identity.ID, r *roster.Roster) api.Status {
 	}
 }
 
-// supervise stops a node that the roster has outdated, and starts its successor
-// if the machine is still a member.
+// supervise stops a node that the roster has outdated or that has lost its
+// interface, and starts its successor if the machine is still a member.
 func (d *daemon) supervise(n *node.Node) {
 	select {
 	case <-n.Outdated():
+	case <-n.Broken():
+		d.Log.Warn("the interface is gone, and will be made again", "interface", d.Interface)
 	case <-n.Done():
 		return
 	}
@@ -53,8 +55,13 @@ func (d *daemon) supervise(n *node.Node) {
 	if d.current().node != n {
 		return
 	}
-	if err := errors.Join(d.stop(), d.ensureUp()); err != nil {
-		d.Log.Warn("down", "reason", err)
+	if err := d.stop(); err != nil {
+		d.Log.Warn("the last node left something behind", "reason", err)
+	}
+	if !d.restore() {
+		d.retry()
+	} else if d.current().node == nil {
+		d.Log.Warn("down", "reason", errRemoved)
 	}
 }
 

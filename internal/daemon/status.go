@@ -23,6 +23,9 @@ func (d *daemon) status(ctx context.Context, _ api.None) (status api.Status, err
 		reason := strings.TrimSuffix(now.trouble.Error(), ".")
 		status.Notices = append(status.Notices, fmt.Sprintf("The daemon keeps trying to come up: %s.", reason))
 	}
+	if err := d.store.Unsaved(); err != nil {
+		status.Notices = append(status.Notices, fmt.Sprintf("The latest roster is in force, but not yet saved: %v.", err))
+	}
 	d.reportMode(&status)
 	if status.Peers == nil {
 		status.Peers = []api.Peer{} // scripts get a list, never null

@@ -18,10 +18,9 @@ const (
 	// defaultPort is where a peer is tried if `connect` names no port.
 	defaultPort = 6107
 
-	// After a restart, at most maxGreeted peers are told, and only those reached
-	// within greetHorizon. Others find out when they next send.
-	maxGreeted   = 64
-	greetHorizon = 30 * 24 * time.Hour
+	// After a restart the maxGreeted latest peers are told, however long ago the
+	// clock says that was. Others find out when they next send.
+	maxGreeted = 64
 
 	// saveInterval is the least time between two writes of recent peers.
 	saveInterval   = 200 * time.Millisecond
@@ -106,10 +105,10 @@ func (b *addressBook) greet(peer identity.ID, hostPorts []string) {
 // greetRecent tells the peers that may still hold a link that we have restarted.
 func (b *addressBook) greetRecent() {
 	b.mu.Lock()
-	recent := slices.SortedFunc(maps.Values(b.recent), func(x, y store.Recent) int { return y.Seen.Compare(x.Seen) })
+	recent := slices.SortedFunc(maps.Values(b.recent), store.LatestFirst)
 	b.mu.Unlock()
 	for _, peer := range recent[:min(len(recent), maxGreeted)] {
-		if isMember(b.ledger.current(), peer.ID) && time.Since(peer.Seen) < greetHorizon {
+		if isMember(b.ledger.current(), peer.ID) {
 			b.socket.Greet(peer.ID, peer.Addrs...)
 		}
 	}

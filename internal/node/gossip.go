@@ -8,6 +8,7 @@ import (
 
 	"tunneld/internal/pb"
 	"tunneld/internal/roster"
+	"tunneld/internal/store"
 )
 
 // askAgainAfter is the wait before asking for an update that did not apply.
@@ -16,12 +17,17 @@ const askAgainAfter = 5 * time.Second
 // apply verifies and takes in an update from a server or a peer. The host alone
 // can reconcile one that has diverged from its own roster.
 func (c *core) apply(update roster.Update) error {
-	return c.ledger.change(func(r *roster.Roster) (*roster.Roster, error) {
+	err := c.enforce(func(r *roster.Roster) (*roster.Roster, error) {
 		if c.hosting() {
 			return r.Merge(c.key, update, time.Now())
 		}
 		return r.Apply(update)
 	})
+	if errors.Is(err, store.ErrPostponed) {
+		c.Log.Warn("cannot save the roster", "err", err)
+		return nil
+	}
+	return err
 }
 
 // gossip keeps the rosters of linked peers level, so that a change reaches

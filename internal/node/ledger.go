@@ -1,9 +1,11 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"tunneld/identity"
 	"tunneld/internal/roster"
@@ -11,7 +13,7 @@ import (
 )
 
 // A ledger holds the node's roster. Every change passes through it, one at a
-// time, and is on disk before anyone sees it.
+// time, and is on disk before anyone sees it; but see [core.enforce].
 type ledger struct {
 	store  *store.Store
 	roster atomic.Pointer[roster.Roster]
@@ -75,13 +77,53 @@ func (l *ledger) change(edit func(*roster.Roster) (*roster.Roster, error)) error
 			return fmt.Errorf("cannot save the roster: %w", err)
 		}
 	}
+	l.publishLocked(before, after)
+	return nil
+}
+
+func (l *ledger) publishLocked(before, after *roster.Roster) {
 	l.roster.Store(after)
 	for _, f := range l.followers {
 		f(before, after)
 	}
 	close(l.changed)
 	l.changed = make(chan struct{})
-	return nil
+}
+
+// enforce is ledger.change for what may take access away, which a full disk must
+// not prevent. After [store.ErrPostponed] the change holds. It may call edit twice.
+func (c *core) enforce(edit func(*roster.Roster) (*roster.Roster, error)) error {
+	l := c.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	before := l.current()
+	after, err := edit(before)
+	if err != nil || after == before {
+		return err
+	}
+	if l.stored.Load() && l.store.SaveRoster(after) != nil {
+		if c.hosting() {
+			if after, err = c.editBranch(before, edit); err != nil {
+				return err
+			}
+		}
+		if err = l.store.KeepRoster(after); err != nil && !errors.Is(err, store.ErrPostponed) {
+			return fmt.Errorf("cannot save the roster: %w", err)
+		}
+	}
+	l.publishLocked(before, after)
+	return err
+}
+
+func (c *core) editBranch(r *roster.Roster, edit func(*roster.Roster) (*roster.Roster, error)) (*roster.Roster, error) {
+	saved, err := c.Store.SavedHead()
+	if err != nil {
+		return nil, err
+	}
+	if r, err = r.Branch(c.key, saved, time.Now()); err != nil {
+		return nil, err
+	}
+	return edit(r)
 }
 
 // commit stores a new membership. Until then changes live in memory alone, so

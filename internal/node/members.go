@@ -36,27 +36,30 @@ func listMember(r *roster.Roster, m roster.Member) api.Listing {
 
 // RemoveMember removes a member for good, and returns it as it was.
 func (n *Node) RemoveMember(req api.MemberRequest) (api.Listing, error) {
-	return n.editMember("members remove", req.Member, func(r *roster.Roster, id identity.ID) (*roster.Roster, error) {
+	return n.editMember(n.enforce, "members remove", req.Member, func(r *roster.Roster, id identity.ID) (*roster.Roster, error) {
 		return r.Remove(n.key, id, roster.ReasonRemoved, time.Now())
 	})
 }
 
 // RenameMember gives a member another name.
 func (n *Node) RenameMember(req api.MemberRequest) (api.Listing, error) {
-	return n.editMember("members rename", req.Member, func(r *roster.Roster, id identity.ID) (*roster.Roster, error) {
+	return n.editMember(n.ledger.change, "members rename", req.Member, func(r *roster.Roster, id identity.ID) (*roster.Roster, error) {
 		return r.Rename(n.key, id, req.Name, time.Now())
 	})
 }
 
 // TagMember replaces a member's tags.
 func (n *Node) TagMember(req api.MemberRequest) (api.Listing, error) {
-	return n.editMember("members tag", req.Member, func(r *roster.Roster, id identity.ID) (*roster.Roster, error) {
+	return n.editMember(n.ledger.change, "members tag", req.Member, func(r *roster.Roster, id identity.ID) (*roster.Roster, error) {
 		return r.SetTags(n.key, id, req.Tags, time.Now())
 	})
 }
 
-func (c *core) editMember(command, who string, edit func(*roster.Roster, identity.ID) (*roster.Roster, error)) (listed api.Listing, err error) {
-	err = c.ledger.change(func(r *roster.Roster) (*roster.Roster, error) {
+// A changer is ledger.change or core.enforce.
+type changer func(edit func(*roster.Roster) (*roster.Roster, error)) error
+
+func (c *core) editMember(change changer, command, who string, edit func(*roster.Roster, identity.ID) (*roster.Roster, error)) (listed api.Listing, err error) {
+	err = change(func(r *roster.Roster) (*roster.Roster, error) {
 		if err := MustHost(r, c.self, command); err != nil {
 			return nil, err
 		}
@@ -105,7 +108,7 @@ func listInvite(inv roster.Invite) api.IssuedInvite {
 
 // RevokeInvite stops an invite from admitting anyone else.
 func (n *Node) RevokeInvite(req api.RevokeRequest) (listed api.IssuedInvite, err error) {
-	err = n.ledger.change(func(r *roster.Roster) (*roster.Roster, error) {
+	err = n.enforce(func(r *roster.Roster) (*roster.Roster, error) {
 		if err := MustHost(r, n.self, "invite revoke"); err != nil {
 			return nil, err
 		}

@@ -95,6 +95,7 @@ type Node struct {
 	servers    *servers
 	control    *control
 	routing    *routing
+	keeper     *keeper
 	offers     *offers
 	advertiser *advertiser // the host's
 	reporters  []reporter
@@ -225,6 +226,7 @@ func (n *Node) assemble() error {
 	n.tasks.start(n.offers.deliver)
 	n.tasks.start(n.askAround)
 	n.startNames()
+	n.startKeeper(tunnel)
 	return nil
 }
 

@@ -68,7 +68,7 @@ func (n *Node) RevokeRoutes(req api.RouteRequest) error {
 }
 
 func (c *core) editApproval(command, who string, edit func(*roster.Roster, roster.Member) (roster.Routes, error)) error {
-	_, err := c.editMember(command, who, func(r *roster.Roster, id identity.ID) (*roster.Roster, error) {
+	_, err := c.editMember(c.ledger.change, command, who, func(r *roster.Roster, id identity.ID) (*roster.Roster, error) {
 		m, _ := r.Member(id)
 		routes, err := edit(r, m)
 		if err != nil {

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"sync/atomic"
 
+	wgtun "golang.zx2c4.com/wireguard/tun"
+
 	"tunneld/identity"
 	"tunneld/internal/roster"
 	"tunneld/mux"
@@ -12,6 +14,7 @@ import (
 
 // A tunnel is the way of IP packets: the interface and the packets streams.
 type tunnel struct {
+	device  wgtun.Device // the packets' to close
 	router  *router
 	packets *mux.Tunnel
 }
@@ -33,7 +36,7 @@ func newTunnel(c *core, m *mux.Mux, filter mux.Filter) (*tunnel, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the tunnel: %w", err)
 	}
-	return &tunnel{router, packets}, nil
+	return &tunnel{device, router, packets}, nil
 }
 
 func (t *tunnel) follow(_, r *roster.Roster) {

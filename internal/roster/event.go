@@ -26,6 +26,7 @@ const (
 	EventPolicy    EventKind = "policy"
 	EventRestored  EventKind = "restored"
 	EventMerged    EventKind = "merged"
+	EventUnsaved   EventKind = "unsaved"
 )
 
 // An Event tells people what one entry did. Its texts are printable.

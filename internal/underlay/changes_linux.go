@@ -22,16 +22,26 @@ const (
 // it does not matter what they say or how many are lost.
 func (s *system) Changes(ctx context.Context) <-chan struct{} {
 	changes := make(chan struct{}, 1)
-	notices, err := subscribe()
+	cues, err := Notices(ctx)
 	if err != nil {
 		go s.pollChanges(ctx, s.Addrs(), changes)
 		return changes
 	}
-	cues := make(chan struct{}, 1)
-	go readNotices(ctx, notices, cues)
 	go compareSurveys(ctx, survey(), cues, changes)
 	go watchSleep(ctx, changes)
 	return changes
+}
+
+// Notices signals, until ctx ends, whenever the kernel tells of a change to any
+// link, address, route or rule. Signals that are not yet received count as one.
+func Notices(ctx context.Context) (<-chan struct{}, error) {
+	notices, err := subscribe()
+	if err != nil {
+		return nil, err
+	}
+	cues := make(chan struct{}, 1)
+	go readNotices(ctx, notices, cues)
+	return cues, nil
 }
 
 func subscribe() (*os.File, error) {
@@ -40,7 +50,7 @@ func subscribe() (*os.File, error) {
 		return nil, err
 	}
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR |
-		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE
+		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1)
 	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
 		_ = unix.Close(fd)
 		return nil, err
