@@ -59,10 +59,11 @@ func (m *Mux) protocol() string { return "tunneld/1/" + m.cfg.Session.String() }
 
 // A dial is one attempt at a link, shared by all who wait for it.
 type dial struct {
-	end  context.CancelCauseFunc
-	done chan struct{} // closed once link or err is set
-	link *link
-	err  error
+	began time.Time
+	end   context.CancelCauseFunc
+	done  chan struct{} // closed once link or err is set
+	link  *link
+	err   error
 }
 
 // linkTo returns a link to the peer, dialling if there is none. The link may
@@ -94,7 +95,7 @@ func (m *Mux) linkOrDial(id identity.ID) (*link, *dial, error) {
 		return nil, d, nil
 	}
 	ctx, end := context.WithCancelCause(m.ctx)
-	d := &dial{end: end, done: make(chan struct{})}
+	d := &dial{began: time.Now(), end: end, done: make(chan struct{})}
 	if err := m.spawn(func() { m.runDial(ctx, p, d) }); err != nil {
 		end(err)
 		return nil, nil, err

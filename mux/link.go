@@ -31,6 +31,7 @@ type link struct {
 	chosen chan struct{}           // closed when this end has chosen the link
 	agreed atomic.Bool             // the other end has chosen it
 	probe  chan struct{}
+	revive chan struct{} // a path to the peer has begun to work
 
 	mu      sync.Mutex
 	streams map[quic.StreamID]*Stream
@@ -43,6 +44,7 @@ func newLink(ctx context.Context, m *Mux, p *peer, conn *quic.Conn) *link {
 		mux: m, peer: p, conn: conn,
 		chosen:  make(chan struct{}),
 		probe:   make(chan struct{}, 1),
+		revive:  make(chan struct{}, 1),
 		streams: make(map[quic.StreamID]*Stream),
 		idleAt:  time.Now().Add(idleTimeout),
 	}
@@ -71,6 +73,7 @@ func (l *link) watch() error {
 	ticker := time.NewTicker(keepAlive)
 	defer ticker.Stop()
 	agreement := time.After(handshakeTimeout)
+	var reviving revival
 	for {
 		select {
 		case <-l.ctx.Done():
@@ -88,6 +91,11 @@ func (l *link) watch() error {
 			l.sendProbe()
 		case <-l.probe:
 			l.sendProbe()
+		case <-l.revive:
+			reviving = revival{}
+			reviving.step(l)
+		case <-reviving.next:
+			reviving.step(l)
 		}
 	}
 }
