@@ -17,13 +17,11 @@ const (
 	maxIntroducedAddrs = 8
 	// One member may ask for seekBurst introductions, then seekRate a second.
 	seekBurst, seekRate = 64, 8
-	// The wait for a path after a Seek doubles between these.
-	firstSeekWait, lastSeekWait = 300 * time.Millisecond, 5 * time.Second
 
 	// hostHeartbeat keeps the link to the host from closing as idle.
 	hostHeartbeat = 20 * time.Second
 	// The wait before trying the host again doubles between these.
-	minHostRetry, maxHostRetry = 250 * time.Millisecond, 30 * time.Second
+	minHostRetry, maxHostRetry = 250 * time.Millisecond, 2 * time.Second
 )
 
 // introductions stand in for a rendezvous in a session that has none. Members
@@ -70,25 +68,18 @@ func (in *introductions) keepAlive(ctx context.Context, conv *conversation) {
 	}
 }
 
-// seek asks the host for an introduction, a few times while it brings no path.
-// The answer comes as a Sighting.
+// seek asks the host for an introduction, which comes as a Sighting. Only a link
+// is cause for one, or two members that cannot meet would keep each other trying.
 func (in *introductions) seek(peer identity.ID) {
 	if !in.serverless() || in.hosting() || peer == in.host {
 		return
 	}
 	in.tasks.start(func(ctx context.Context) {
-		for wait := firstSeekWait; wait < lastSeekWait; wait *= 2 {
-			if in.socket.Path(peer).Kind == punch.Direct {
-				return
-			}
-			conv, err := in.control.connect(ctx, in.host)
-			if err != nil {
-				return
-			}
+		if !in.control.transport.paths.held(peer) || in.socket.Path(peer).Kind == punch.Direct {
+			return
+		}
+		if conv, err := in.control.connect(ctx, in.host); err == nil {
 			conv.post(&pb.Control{Body: &pb.Control_Seek{Seek: &pb.Seek{Peer: peer[:], Addrs: formatAddrs(in.socket.Private())}}})
-			if !pause(ctx, wait) {
-				return
-			}
 		}
 	})
 }

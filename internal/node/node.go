@@ -194,7 +194,7 @@ func (n *Node) assemble() error {
 	attendance := &attendance{core: n.core, mux: t.mux, control: control}
 	control.start(gossip(n.core), farewell(t), introductions.topic, attendance.topic, n.startRouting(tunnel))
 	n.onClose(control.close)
-	t.paths.onLink(introductions.seek)
+	t.paths.onSeek(introductions.seek)
 
 	if n.hosting() {
 		t.mux.Handle(joinHeader, (&admissions{core: n.core}).serve)

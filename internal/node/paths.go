@@ -2,6 +2,7 @@ package node
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"tunneld/identity"
@@ -16,10 +17,10 @@ const stragglerLife = 500 * time.Millisecond
 type paths struct {
 	*punch.Socket
 	tasks *tasks
+	seek  atomic.Pointer[func(identity.ID)]
 
-	mu      sync.Mutex
-	holds   map[identity.ID]*hold
-	linking func(identity.ID)
+	mu    sync.Mutex
+	holds map[identity.ID]*hold
 }
 
 type hold struct {
@@ -27,11 +28,21 @@ type hold struct {
 	abandoned bool
 }
 
-// onLink has f called as each link starts its handshake. It must not block.
-func (p *paths) onLink(f func(peer identity.ID)) {
+// onSeek has f called as each link starts its handshake, and whenever the socket
+// searches for a peer to which it has no path. It must not block.
+func (p *paths) onSeek(f func(peer identity.ID)) { p.seek.Store(&f) }
+
+func (p *paths) wanted(peer identity.ID) {
+	if seek := p.seek.Load(); seek != nil {
+		(*seek)(peer)
+	}
+}
+
+// held reports whether there is a link to peer, or an attempt at one.
+func (p *paths) held(peer identity.ID) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.linking = f
+	return p.holds[peer] != nil
 }
 
 // Hold implements mux.Network.
@@ -44,13 +55,10 @@ func (p *paths) Hold(peer identity.ID) (release func()) {
 	}
 	h.links++
 	h.abandoned = false
-	linking := p.linking
 	p.mu.Unlock()
 
 	unhold := p.Socket.Hold(peer)
-	if linking != nil {
-		linking(peer)
-	}
+	p.wanted(peer)
 	return func() {
 		unhold()
 		p.mu.Lock()

@@ -53,12 +53,12 @@ func newTransport(c *core, pass []byte, locate func(context.Context, identity.ID
 		Pass:       pass,
 		NoSpray:    !c.enabled(settings.Spray),
 		Admit:      t.gate.admit,
-		Hints:      t.book.hints,
+		Hints:      t.hints,
 		Tunneled:   c.tunneled,
 		Locate:     locate,
 		Deliver:    t.mux.Deliver,
 		Restarted:  t.mux.Reset,
-		Reached:    t.book.reached,
+		Reached:    t.reached,
 		DialStream: websock.Dialer{Network: c.Network, Proxy: c.Proxy}.Dial,
 		Counters:   &c.Meter.Counters,
 		Log:        c.Log,
@@ -70,6 +70,16 @@ func newTransport(c *core, pass []byte, locate func(context.Context, identity.ID
 	t.paths.Socket, t.book.socket = t.socket, t.socket
 	c.tasks.start(t.book.save)
 	return t, nil
+}
+
+func (t *transport) hints(peer identity.ID) []netip.AddrPort {
+	t.paths.wanted(peer)
+	return t.book.hints(peer)
+}
+
+func (t *transport) reached(peer identity.ID, addr netip.AddrPort) {
+	t.book.reached(peer, addr)
+	t.mux.Revive(peer)
 }
 
 // drop ends the link and the path to a peer. It does not block.
