@@ -55,8 +55,8 @@ func TestMetrics(t *testing.T) {
 	echoMegabyte(t, a, b.Self.IPv4)
 
 	up := scrape(t, a.Host)
-	assert.EqualValues(t, 3, up["members"])
-	assert.EqualValues(t, 1, up[`servers_connected{transport="tcp"}`])
+	assert.InDelta(t, 3, up["members"], 0)
+	assert.InDelta(t, 1, up[`servers_connected{transport="tcp"}`], 0)
 	assert.NotZero(t, up[`peers{path="relay"}`])
 	for _, series := range []string{`tunnel_bytes_total{direction="rx"}`, `tunnel_bytes_total{direction="tx"}`, `path_bytes_total{direction="tx",path="relay"}`} {
 		assert.InDelta(t, 1.5*(1<<20), up[series], 1<<19, series)
@@ -65,7 +65,7 @@ func TestMetrics(t *testing.T) {
 	server := scrape(t, session.Host.Host)
 	assert.Len(t, server, alone, "the series grew with the roster")
 	assert.Greater(t, server["relay_bytes_total"], float64(2<<20))
-	assert.EqualValues(t, 3, server["rendezvous_members"])
+	assert.InDelta(t, 3, server["rendezvous_members"], 0)
 	for _, n := range []*lab.Node{session.Host, a, b} {
 		assert.NotRegexp(t, "level=(WARN|ERROR)", n.Daemon.Log())
 		assert.Less(t, strings.Count(n.Daemon.Log(), "\n"), 6, n.Daemon.Log())
@@ -75,7 +75,7 @@ func TestMetrics(t *testing.T) {
 	assert.Zero(t, scrape(t, a.Host)["up"])
 	a.Up()
 	again := scrape(t, a.Host)
-	assert.EqualValues(t, 1, again["up"])
+	assert.InDelta(t, 1, again["up"], 0)
 	for series, value := range up {
 		if strings.Contains(series, "_total") {
 			assert.GreaterOrEqual(t, again[series], value, series)
@@ -89,8 +89,8 @@ func TestMetricsOfARendezvous(t *testing.T) {
 	_, locator := server.Rendezvous("--metrics", metricsAt)
 	l.Host("host", lab.Home).Boot().HostSession("--rendezvous", locator)
 	values := scrape(t, server)
-	assert.EqualValues(t, 1, values["rendezvous_sessions"])
-	assert.EqualValues(t, 1, values[`rendezvous_bindings{transport="udp"}`])
+	assert.InDelta(t, 1, values["rendezvous_sessions"], 0)
+	assert.InDelta(t, 1, values[`rendezvous_bindings{transport="udp"}`], 0)
 
 	other.Listen(9107)
 	for _, command := range []string{"daemon", "rendezvous"} {

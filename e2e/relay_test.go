@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -71,7 +72,7 @@ func TestRelayedTrafficOutlivesEitherServer(t *testing.T) {
 	session := l.Host("a", lab.Random).Boot().HostSession("--rendezvous", locator1, "--rendezvous", locator2)
 	a, b := session.Host, session.Join(l.Host("b", lab.Random))
 	registered := func() bool {
-		servers := append(a.Status().Servers, b.Status().Servers...)
+		servers := slices.Concat(a.Status().Servers, b.Status().Servers)
 		return len(servers) == 4 && servers[0].Connected && servers[1].Connected && servers[2].Connected && servers[3].Connected
 	}
 	l.Await("both to register with both", registered)

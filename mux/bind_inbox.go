@@ -93,13 +93,14 @@ func (in *inbox) setOpen(open bool) {
 func (in *inbox) put(from *endpoint, datagrams ...[]byte) (dropped int) {
 	in.mu.Lock()
 	for _, d := range datagrams {
-		if !in.waiting.full() {
+		switch {
+		case !in.waiting.full():
 			in.waiting.add(from, d)
-		} else if in.count < len(in.ring) && in.bytes+len(d) <= maxInboxBytes {
+		case in.count < len(in.ring) && in.bytes+len(d) <= maxInboxBytes:
 			in.ring[(in.head+in.count)%len(in.ring)].fill(from, d)
 			in.count++
 			in.bytes += len(d)
-		} else {
+		default:
 			dropped++
 		}
 	}

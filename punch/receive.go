@@ -52,13 +52,14 @@ func (r *receiver) sort(from hop, datagram []byte) {
 		r.mu.RLock()
 		pa, server := r.machine.byHop[from], r.machine.serverAt(from)
 		r.mu.RUnlock()
-		if server != nil {
+		switch {
+		case server != nil:
 			server.carrier.deliver(datagram)
-		} else if pa != nil {
+		case pa != nil:
 			r.flush()
 			r.path = pa
 			r.data(datagram)
-		} else {
+		default:
 			r.drop(tally.UnknownSender)
 		}
 	}

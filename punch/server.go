@@ -56,7 +56,7 @@ type ServerStatus struct {
 func (s *Socket) AddServer(id identity.ID, udp, tcp []string) *Server {
 	srv := &Server{socket: s, udp: udp, tcp: tcp, changed: make(chan struct{})}
 	srv.ctx, srv.cancel = context.WithCancel(s.ctx)
-	srv.inbox.init()
+	srv.init()
 	srv.state = &server{id: id, carrier: srv, hasStream: len(tcp) > 0 && s.config.DialStream != nil}
 	if srv.state.key, srv.problem = s.config.Key.Agree(wire.HelloPurpose, id); srv.problem == nil {
 		s.do(func(m *machine) { m.servers = append(m.servers, srv.state) })

@@ -22,14 +22,14 @@ func TestInstanceNames(t *testing.T) {
 
 func TestInstancePaths(t *testing.T) {
 	for _, c := range []struct {
-		app              app
+		app              *app
 		env              string
 		socket, stateDir string
 	}{
-		{app{}, "", defaultSocket, defaultStateDir},
-		{app{}, "env", "env", "env"},
-		{app{instance: "work"}, "env", "/run/tunneld@work/tunneld.sock", "/var/lib/tunneld@work"},
-		{app{instance: "work", socket: "flag"}, "env", "flag", "/var/lib/tunneld@work"},
+		{&app{}, "", defaultSocket, defaultStateDir},
+		{&app{}, "env", "env", "env"},
+		{&app{instance: "work"}, "env", "/run/tunneld@work/tunneld.sock", "/var/lib/tunneld@work"},
+		{&app{instance: "work", socket: "flag"}, "env", "flag", "/var/lib/tunneld@work"},
 	} {
 		c.app.getenv = func(string) string { return c.env }
 		c.app.locate()

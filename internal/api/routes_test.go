@@ -9,7 +9,7 @@ import (
 
 func TestParseDestination(t *testing.T) {
 	for text, want := range map[string]string{
-		" EXIT\n": "exit", "10.0.0.0/8": "10.0.0.0/8", "192.168.1.7": "192.168.1.7/32", "FD00:0::/64": "fd00::/64",
+		"\tEXIT\n": "exit", "10.0.0.0/8": "10.0.0.0/8", "192.168.1.7": "192.168.1.7/32", "FD00:0::/64": "fd00::/64",
 	} {
 		d, err := ParseDestination(text)
 		require.NoError(t, err)

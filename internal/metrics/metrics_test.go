@@ -53,6 +53,6 @@ func TestEveryNameIsDocumented(t *testing.T) {
 	require.NoError(t, err)
 	for _, match := range regexp.MustCompile(`(tunneld_\w+)|="(\w*)"`).FindAllStringSubmatch(scrape(new(Meter)), -1) {
 		name := match[1] + match[2]
-		assert.True(t, strings.Contains(string(doc), "`"+name+"`"), name)
+		assert.Contains(t, string(doc), "`"+name+"`")
 	}
 }

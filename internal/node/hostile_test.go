@@ -137,9 +137,9 @@ func TestALiarCannotUndoARemoval(t *testing.T) {
 		}
 		restored, err := fork.Restore(s.host.key, time.Now())
 		require.NoError(s, err)
-		replays, _ := s.liar.seen()
-		require.NotEmpty(s, replays)
-		lies := append(replays, fork.Since(s.host.ledger.current().Head()), fork.Since(roster.Head{}), restored.Since(roster.Head{}))
+		lies, _ := s.liar.seen()
+		require.NotEmpty(s, lies)
+		lies = append(lies, fork.Since(s.host.ledger.current().Head()), fork.Since(roster.Head{}), restored.Since(roster.Head{}))
 
 		s.removeB()
 		s.a.down()

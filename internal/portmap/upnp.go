@@ -137,5 +137,5 @@ func explainFault(err error) error {
 			upnpNotAuthorized: notAllowed, upnpTableFull: full, upnpPortTaken: "every port tried is taken or forbidden",
 		})
 	}
-	return fmt.Errorf("the router's answer is of no use: %.200s", err)
+	return fmt.Errorf("the router's answer is of no use: %.200s", err.Error())
 }

@@ -2,6 +2,7 @@ package resolver
 
 import (
 	"context"
+	"errors"
 	"path/filepath"
 	"time"
 
@@ -43,8 +44,10 @@ func (s *System) Watch(ctx context.Context, changed func()) error {
 				return nil
 			case <-due:
 				waiting = false
-			case <-watcher.Errors: // events were lost
-				due = time.After(settle)
+			case err := <-watcher.Errors:
+				if errors.Is(err, fsnotify.ErrEventOverflow) {
+					due = time.After(settle)
+				}
 			case event := <-watcher.Events:
 				if due == nil && (event.Name == s.file.path || event.Name == target) {
 					due = time.After(settle + pace.Reserve().Delay())

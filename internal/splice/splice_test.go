@@ -42,7 +42,7 @@ func joined(t *testing.T, test func(t *testing.T, client, server end)) (err erro
 func say(t *testing.T, from, to end, text string) {
 	_, err := io.WriteString(from, text)
 	require.NoError(t, err)
-	go from.CloseWrite()
+	go func() { assert.NoError(t, from.CloseWrite()) }()
 	heard, err := io.ReadAll(to)
 	require.NoError(t, err)
 	assert.Equal(t, text, string(heard))

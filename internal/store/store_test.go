@@ -168,11 +168,13 @@ func TestARosterIsVerifiedOnceForEachChange(t *testing.T) {
 		require.NoError(t, err)
 		return r
 	}
-	assert.Same(t, read(), read())
+	first := read()
+	assert.Same(t, first, read())
 	r = change(r, 1)
 	require.NoError(t, s.SaveRoster(r))
 	requireRoster(t, s, r)
-	assert.Same(t, read(), read())
+	second := read()
+	assert.Same(t, second, read())
 	require.NoError(t, s.Forget())
 	assert.Nil(t, read())
 }

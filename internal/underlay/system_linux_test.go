@@ -164,7 +164,7 @@ func TestOnlyCloseEndsARead(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, Mark, mark)
 
-	go a.Close() //nolint:errcheck // Read's error shows that it worked.
+	go a.Close() // Read's error shows that it worked.
 	_, _, _, err = a.Read(make([]byte, 1))
 	assert.ErrorIs(t, err, net.ErrClosed)
 	assert.ErrorIs(t, a.Write([]byte("x"), 1, at("127.0.0.1", a)), net.ErrClosed)

@@ -60,9 +60,10 @@ func (s *Server) Start(handle func(*Conn)) {
 			return context.WithValue(ctx, socketKey{}, conn.(*tls.Conn).NetConn())
 		},
 		ConnState: func(_ net.Conn, state http.ConnState) {
-			if state == http.StateNew {
+			switch state {
+			case http.StateNew:
 				s.running.Add(1)
-			} else if state == http.StateClosed || state == http.StateHijacked {
+			case http.StateClosed, http.StateHijacked:
 				s.running.Done()
 			}
 		},

@@ -12,10 +12,10 @@ const (
 	// the server's.
 	HelloPurpose identity.Purpose = "tunneld hello v1"
 
-	// HelloInterval is the longest that a node waits between Hellos, and
-	// BindingLife how long either end remembers a binding without one.
+	// HelloInterval is the longest that a node waits between Hellos.
 	HelloInterval = 15 * time.Second
-	BindingLife   = 45 * time.Second
+	// BindingLife is how long either end remembers a binding without a Hello.
+	BindingLife = 45 * time.Second
 )
 
 // HelloFlags say what a Hello asks for, besides the sender's public address.
