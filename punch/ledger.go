@@ -12,9 +12,6 @@ const (
 	entryLife  = time.Minute
 	// easyReserve is kept from hard rounds, so that easy ones need not wait.
 	easyReserve = 100
-	// maxOffered is how many addresses one peer may have us try in entryLife.
-	// Nothing shows that they are its own.
-	maxOffered = 8 * maxCandidates
 )
 
 // A ledger counts the entries that punching has made in the router's table.

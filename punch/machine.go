@@ -31,6 +31,7 @@ type machine struct {
 
 	surveys    []*survey
 	ledger     ledger
+	accounts   map[identity.ID]*account
 	hardWith   *peer // hard rounds run one at a time
 	lastSocket socketID
 	lastStamp  instant
@@ -62,6 +63,8 @@ func newMachine(me self, seed [32]byte) *machine {
 		holds: map[identity.ID]int{},
 		byTag: map[wire.Tag]*peer{},
 		byHop: map[hop]*path{},
+
+		accounts: map[identity.ID]*account{},
 	}
 }
 

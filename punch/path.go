@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"tunneld/internal/underlay"
+	"tunneld/internal/wire"
 )
 
 const (
@@ -164,7 +165,9 @@ func (m *machine) askedOn(p *peer, r route, boot uint64) *path {
 		m.byHop[r.hop] = pa
 	}
 	if !pa.proven() || boot != p.boot {
-		m.ping(p, r)
+		question := m.question(p, r, 0)
+		question.Pass = nil // the asker knows us, and the reply must stay small
+		m.send(p, r, 0, wire.TypePing, question)
 	}
 	if r.relay != nil && !p.current.proven() {
 		m.lean(p, pa)

@@ -51,6 +51,7 @@ type round struct {
 }
 
 func (m *machine) beginRound(p *peer, id uint64, hard bool) {
+	m.closeSpares(p) // a peer may never leave a pause between rounds
 	r := &round{id: id, hard: hard, ends: m.now + parleyLife, surveyed: true, located: true}
 	p.rounds.running = r
 	r.ours.noSpray = m.self.noSpray
@@ -61,10 +62,10 @@ func (m *machine) beginRound(p *peer, id uint64, hard bool) {
 	case !hard:
 		p.rounds.stale = false
 		r.addrs, r.sockets = m.candidates(), []socketID{mainSocket}
-	case m.hardWith != nil || p.rounds.stale:
+	case p.rounds.stale || !m.hasTurn(p):
 		r.busy = true
 	case vantage != nil && m.ledger.left(m.now) > mappingAsks:
-		m.hardWith = p
+		m.takeTurn(p)
 		r.surveyed, r.located = false, false
 		r.survey = m.startSurvey(vantage, func() { r.surveyed, p.wake = true, 0 })
 		r.sockets = r.survey.sockets()[:1]
@@ -134,8 +135,7 @@ func (m *machine) open(p *peer, r *round) {
 	switch count := len(public) + len(private); {
 	case r.hard:
 		r.plan, r.obstacle = planHard(r.ours, r.theirSide(public), m.self.id.Compare(p.id) < 0, m.rand)
-	case count <= min(m.ledger.left(m.now), maxOffered-p.rounds.offered.spent(m.now)):
-		p.rounds.offered.spend(m.now, count)
+	case count <= m.ledger.left(m.now) && m.mayOffer(p, count):
 		if theirs := slices.Concat(public, private); beyondIPv4(r.addrs, theirs) || beyondIPv4(theirs, r.addrs) {
 			r.obstacle = noCommonFamily
 		}

@@ -34,7 +34,6 @@ type rounds struct {
 
 	lastOffer instant // the stamp of the peer's latest
 	debt      instant // paces the rounds that the peer begins
-	offered   ledger  // the addresses that it has had us try
 }
 
 func (rs *rounds) startOver() {
@@ -53,7 +52,7 @@ func (m *machine) stepRounds(p *peer, a *alarm) {
 		return
 	}
 	hard := rs.nextHard && !rs.stale
-	if hard && m.hardWith != nil || m.ledger.left(m.now) < maxCandidates {
+	if hard && !m.hasTurn(p) || m.ledger.left(m.now) < maxCandidates {
 		rs.next = a.in(m.jitter(time.Second))
 		return
 	}

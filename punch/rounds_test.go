@@ -10,17 +10,11 @@ import (
 	"tunneld/identity"
 	"tunneld/internal/pb"
 	"tunneld/internal/simnet"
-	"tunneld/internal/tally"
 	"tunneld/internal/wire"
 )
 
 func TestOffersAimAtFewAddresses(t *testing.T) {
-	m := newMachine(self{
-		tunneled: func(netip.Addr) bool { return false },
-		hints:    func(identity.ID) []netip.AddrPort { return nil },
-		counters: new(tally.Counters),
-	}, [32]byte{})
-	p := m.addPeer(identity.ID{1}, [32]byte{})
+	m, p := loneMachine()
 	var port uint16
 	for second := range uint64(entryLife / time.Second) {
 		offer := &pb.PunchOffer{Round: 1 + second, Stage: pb.PunchOffer_OPENED}
@@ -34,13 +28,7 @@ func TestOffersAimAtFewAddresses(t *testing.T) {
 		m.advance()
 		m.now += time.Second
 	}
-	targets := map[netip.AddrPort]bool{}
-	for _, e := range m.effects {
-		if sent, ok := e.(transmit); ok {
-			targets[sent.hop.addr] = true
-		}
-	}
-	assert.Equal(t, 128, len(targets))
+	assert.Equal(t, 128, len(m.sentTo()))
 }
 
 // A datagram may be read just before its socket is closed, and an answer would

@@ -166,7 +166,7 @@ func (s *Socket) Hold(id identity.ID) (release func()) {
 
 // Greet looks for a path to a peer for a few seconds, at addrs among others.
 func (s *Socket) Greet(id identity.ID, addrs ...netip.AddrPort) {
-	s.withPeer(id, func(m *machine, p *peer) { m.want(p, addrs...) })
+	s.withPeer(id, func(m *machine, p *peer) { m.greet(p, addrs) })
 }
 
 // Forget drops a peer's paths.
