@@ -36,9 +36,10 @@ type manager struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
-	mu      sync.Mutex
-	cached  map[identity.ID]*connection
-	opening map[identity.ID]chan struct{} // closed when the attempt is over
+	mu       sync.Mutex
+	cached   map[identity.ID]*connection
+	retiring map[identity.ID]*connection
+	opening  map[identity.ID]chan struct{} // closed when the attempt is over
 }
 
 // NewConnectionManager returns the one manager of m. It calls accept, in a
@@ -46,10 +47,11 @@ type manager struct {
 // those Connections too, so the same value may come by both ways.
 func NewConnectionManager(m *Mux, accept func(identity.ID, Connection)) ConnectionManager {
 	cm := &manager{
-		mux:     m,
-		accept:  accept,
-		cached:  make(map[identity.ID]*connection),
-		opening: make(map[identity.ID]chan struct{}),
+		mux:      m,
+		accept:   accept,
+		cached:   make(map[identity.ID]*connection),
+		retiring: make(map[identity.ID]*connection),
+		opening:  make(map[identity.ID]chan struct{}),
 	}
 	cm.ctx, cm.cancel = context.WithCancel(context.Background())
 	m.Handle(connectionHeader, cm.serve)
@@ -159,6 +161,10 @@ func (cm *manager) install(s *Stream, announce func(identity.ID, Connection)) (*
 	}
 	peer, c := s.Peer(), newConnection(s)
 	if old := cm.cached[peer]; old != nil {
+		if older := cm.retiring[peer]; older != nil {
+			older.stream.Abort(CodeClosed, "") // each may hold a whole message
+		}
+		cm.retiring[peer] = old
 		cm.tasks.Go(func() { cm.retire(old) })
 	}
 	cm.cached[peer] = c
@@ -182,6 +188,11 @@ func (cm *manager) retire(c *connection) {
 	case <-c.done:
 	case <-time.After(closeTimeout):
 		c.stream.Abort(CodeClosed, "")
+	}
+	cm.mu.Lock()
+	defer cm.mu.Unlock()
+	if peer := c.stream.Peer(); cm.retiring[peer] == c {
+		delete(cm.retiring, peer)
 	}
 }
 

@@ -2,10 +2,12 @@ package node
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"tunneld/identity"
@@ -20,6 +22,9 @@ const (
 	goodbyeTimeout = 300 * time.Millisecond
 	// maxPosted is how many posted messages may wait for a peer that is not reading.
 	maxPosted = 256
+	// maxControl bounds, in bytes, every message but news of the roster. A list of
+	// empty items takes many times its size once it is decoded.
+	maxControl = 256 << 10
 )
 
 // A topic is one subject of control messages. It is called as a conversation
@@ -159,15 +164,24 @@ func (c *control) listen(conv *conversation) {
 		if err != nil {
 			return
 		}
-		var m pb.Control
-		if err := proto.Unmarshal(b, &m); err != nil {
+		m, err := parseControl(b)
+		if err != nil {
 			c.Log.Debug("ignored a bad control message", "peer", conv.peer.Short(), "err", err)
 			continue
 		}
 		for _, hear := range hearers {
-			hear(&m)
+			hear(m)
 		}
 	}
+}
+
+func parseControl(b []byte) (*pb.Control, error) {
+	const rosterField = 1
+	if field, _, size := protowire.ConsumeField(b); len(b) > maxControl && (field != rosterField || size != len(b)) {
+		return nil, fmt.Errorf("it has more than %d bytes", maxControl)
+	}
+	m := new(pb.Control)
+	return m, proto.Unmarshal(b, m)
 }
 
 func (c *control) end(conv *conversation) {

@@ -5,10 +5,9 @@ import (
 	"net/netip"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"tunneld/identity"
 	"tunneld/internal/pb"
+	"tunneld/internal/quota"
 	"tunneld/punch"
 )
 
@@ -30,6 +29,7 @@ type introductions struct {
 	*core
 	socket  *punch.Socket
 	control *control
+	paces   quota.Rates[identity.ID]
 }
 
 func (c *core) serverless() bool { return len(c.ledger.current().Servers()) == 0 }
@@ -85,9 +85,8 @@ func (in *introductions) seek(peer identity.ID) {
 }
 
 func (in *introductions) topic(conv *conversation) func(*pb.Control) {
-	limit := rate.NewLimiter(seekRate, seekBurst)
 	return func(m *pb.Control) {
-		if seek := m.GetSeek(); seek != nil && in.hosting() && limit.Allow() {
+		if seek := m.GetSeek(); seek != nil && in.hosting() && in.paces.Allow(conv.peer, seekRate, seekBurst) {
 			in.introduce(conv, seek)
 		}
 		if sighting := m.GetSighting(); sighting != nil && conv.peer == in.host {

@@ -12,6 +12,9 @@ import (
 	"tunneld/mux"
 )
 
+// maxLookups keeps one member to half of the queries that may wait at an exit node.
+const maxLookups = 128
+
 // A lookup stream carries one DNS query to an exit node and the reply back. Each
 // side ends its message by closing its half.
 var lookupHeader = mux.Header{Kind: mux.Duplex, Method: "dns", Version: 1}
@@ -38,6 +41,11 @@ func (n *Node) serveLookup(stream *mux.Stream) {
 		stream.Abort(mux.CodeDenied, "this member is not an exit node that you may use")
 		return
 	}
+	if !n.names.lookups.Take(stream.Peer(), maxLookups) {
+		stream.Abort(mux.CodeFailed, "too many of this machine's queries are waiting")
+		return
+	}
+	defer n.names.lookups.Give(stream.Peer())
 	_ = stream.SetDeadline(time.Now().Add(2 * dns.Timeout)) // fails only with the stream
 	if query, err := readLookup(stream); err == nil {
 		_ = writeLookup(stream, dns.Respond(n.tasks.ctx, query, n.names.forward)) // the asker has left

@@ -33,6 +33,7 @@ type Resolver interface {
 type names struct {
 	*core
 	local, viaExit dns.Answerer // for foreign names
+	lookups        allowance    // that members have relayed through this exit node
 	stale          bell
 	flush          chan chan struct{}
 	trouble        atomic.Pointer[error]

@@ -9,6 +9,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/pb"
+	"tunneld/internal/quota"
 	"tunneld/internal/roster"
 )
 
@@ -25,6 +26,7 @@ type offers struct {
 	*core
 	control *control
 	wake    bell // the offer has changed, or the host has turned up
+	paces   quota.Rates[identity.ID]
 }
 
 func (o *offers) recorded(r *roster.Roster) bool {
@@ -83,10 +85,10 @@ func (o *offers) topic(conv *conversation) func(*pb.Control) {
 	if conv.peer == o.host {
 		o.wake.ring()
 	}
-	limit := rate.NewLimiter(rate.Every(offerInterval), offerBurst)
 	return func(m *pb.Control) {
 		offer := m.GetRouteOffer()
-		if offer == nil || !o.hosting() || len(offer.GetPrefixes()) > roster.MaxRoutes || !limit.Allow() {
+		if offer == nil || !o.hosting() || len(offer.GetPrefixes()) > roster.MaxRoutes ||
+			!o.paces.Allow(conv.peer, rate.Every(offerInterval), offerBurst) {
 			return
 		}
 		routes := roster.Routes{Exit: offer.GetExit()}

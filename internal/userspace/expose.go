@@ -20,6 +20,9 @@ const (
 	maxHandshakes = 256
 	maxInbound    = 1024
 	localTimeout  = 5 * time.Second
+
+	// One source address may have a quarter of each.
+	maxSourceHandshakes, maxSourceInbound = maxHandshakes / 4, maxInbound / 4
 )
 
 var errBusy = errors.New("too many connections to exposed ports")
@@ -103,6 +106,18 @@ func (c localConn) Close() error {
 // accept answers a peer's SYN only once the local service has, so that the peer
 // sees a refusal as one.
 func (s *Stack) accept(ctx context.Context, request *tcp.ForwarderRequest) {
+	source := request.ID().RemoteAddress
+	if !s.greeting.Take(source, maxSourceHandshakes) {
+		request.Complete(false) // the peer sends its SYN again
+		return
+	}
+	greeted := sync.OnceFunc(func() { s.greeting.Give(source) })
+	defer greeted()
+	if !s.connected.Take(source, maxSourceInbound) {
+		request.Complete(true)
+		return
+	}
+	defer s.connected.Give(source)
 	local, err := s.DialExposed(ctx, request.ID().LocalPort)
 	if err != nil {
 		request.Complete(true)
@@ -111,6 +126,7 @@ func (s *Stack) accept(ctx context.Context, request *tcp.ForwarderRequest) {
 	queue := new(waiter.Queue)
 	endpoint, failure := request.CreateEndpoint(queue)
 	request.Complete(failure != nil)
+	greeted()
 	if failure != nil {
 		splice.Abort(local, net.ErrClosed)
 		return

@@ -16,6 +16,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
+
+	"tunneld/internal/quota"
 )
 
 // A Stack outlives the devices that it opens. The zero value exposes nothing.
@@ -25,6 +27,8 @@ type Stack struct {
 	mu      sync.Mutex
 	exposed map[uint16]*exposure
 	inbound atomic.Int32 // connections to exposed ports
+
+	greeting, connected quota.Counts[tcpip.Address] // by source
 }
 
 // Open returns a device with these addresses, which [Stack.Dial] uses from now
