@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"tunneld/internal/api"
 	"tunneld/internal/lab"
 )
 
@@ -108,4 +109,77 @@ func TestExitNodeSparesInbound(t *testing.T) {
 	}
 	vps.Tunneld("exit-node", "off").Must() // with no daemon
 	assert.Equal(t, vps.Addr, seenFrom(t, vps.Host, admin.Listen(ssh), admin.Addr))
+}
+
+func TestLookupsStayInWhileTheDaemonIsAway(t *testing.T) {
+	o := newOffice(t)
+	neighbour := o.a.Router.Host("neighbour")
+	o.useExit(o.a)
+	asks := func() (sent int) {
+		tap := neighbour.Tap()
+		for _, addr := range []netip.Addr{neighbour.Addr, neighbour.Addr6} {
+			o.a.Command("bash", "-c", "echo secret > /dev/udp/"+addr.String()+"/53").Try()
+			o.a.AwaitPing(addr) // the datagram would have arrived first
+		}
+		for _, packet := range tap.Stop() {
+			sent += strings.Count(string(packet.Bytes), "secret")
+		}
+		return sent
+	}
+	assert.Equal(t, 2, asks(), "with the exit in use")
+	o.a.Daemon.Kill()
+	o.Await("the interface to go", func() bool { return !strings.Contains(o.a.Run("ip", "link"), "tunnel0") })
+	assert.Zero(t, asks(), "after a crash")
+	assert.Contains(t, o.a.Tunneld("status").Try().Stderr, "exit-node off")
+	o.a.Restart()
+	o.a.AwaitPing(o.session.Host.Addr)
+	assert.Equal(t, 2, asks(), "after a start")
+	o.a.Daemon.Stop()
+	assert.Zero(t, asks(), "after a stop")
+	o.a.Tunneld("down").Must()
+	assert.Equal(t, 2, asks(), "after down")
+	assert.NotContains(t, o.a.Tunneld("status").Try().Stderr, "exit-node off")
+}
+
+func TestNoBlockOutlivesAMembership(t *testing.T) {
+	o := newOffice(t)
+	clean := stateWhenDown(o.a)
+	o.route(o.gate, o.a, "exit")
+	useExitAndBeRemoved := func() {
+		o.a.Tunneld("exit-node", "gate").Must()
+		o.session.Host.Tunneld("members", "remove", o.a.Self.Name).Must()
+		o.Await("a to hear of its removal", func() bool { return o.a.Status().State == api.StateRemoved })
+	}
+	useExitAndBeRemoved()
+	assert.Contains(t, doctorFindings(t, o.a)[0].Text, "was removed")
+	o.a.Up(o.session.Host.Invite())
+	assert.Nil(t, o.a.Status().ExitNode)
+	assert.Equal(t, clean, stateWhenDown(o.a), "after joining again")
+
+	useExitAndBeRemoved()
+	o.a.Tunneld("leave").Must()
+	assert.Equal(t, clean, kernelState(o.a.Host), "after leave")
+}
+
+func TestAnExitThatThePolicyForbidsIsExplained(t *testing.T) {
+	o := newOffice(t)
+	o.useExit(o.a)
+	for _, to := range []string{"gate", "internet"} {
+		o.session.Host.Tunneld("policy", "set", "-").Input("[[allow]]\nfrom = ['a']\nto = ['" + to + "']\nports = ['*']").Must()
+		o.Await("status to follow the policy", func() bool {
+			return strings.Contains(o.a.Status().ExitNode.Problem, "policy") == (to != "internet")
+		})
+	}
+}
+
+func TestSegmentsAreClampedToTheNarrowerLAN(t *testing.T) {
+	o := newOffice(t)
+	o.route(o.gate, o.a, officeLAN)
+	o.a.AwaitPing(officeAddr)
+	o.gate.IP("link set eth0 mtu 1300")
+	for _, h := range []*lab.Host{o.a.Host, o.printer} {
+		h.Nft(`table ip mss { chain c { type filter hook input priority 0; tcp option maxseg size > 1260 drop; }; }`)
+	}
+	o.printer.ServeEcho(echoPort)
+	echoMegabyte(t, o.a, officeAddr)
 }

@@ -21,7 +21,9 @@ func withDebian(t *testing.T) func(*lab.Host) {
 	root, err := filepath.Abs("../bin/debian")
 	require.NoError(t, err)
 	if _, err := os.Stat(root); err != nil {
-		t.Skip("run scripts/unpack on Debian to test against its resolvers")
+		const advice = "run scripts/unpack on Debian to test against its resolvers"
+		require.Empty(t, os.Getenv("CI"), advice)
+		t.Skip(advice)
 	}
 	return func(h *lab.Host) {
 		h.Run("sh", "-ec", `

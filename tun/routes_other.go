@@ -14,3 +14,6 @@ func SetRoutes(_, iface string, r Routes) error {
 
 // OwnNetworks returns the networks that the machine is attached to.
 func OwnNetworks() ([]netip.Prefix, error) { return LocalNetworks() }
+
+// Blocked reports false, since nothing can be blocked here.
+func Blocked() bool { return false }

@@ -19,6 +19,10 @@ const (
 	exitPriority
 )
 
+// probePriority is that of the rule by which the firewall asks an exit's table
+// whether it still leads into the tunnel.
+const probePriority = sharedPriority - 1
+
 // maxSparedPorts bounds the rules that spareSessions adds for one family.
 const maxSparedPorts = 64
 
@@ -57,12 +61,12 @@ func (t table) setRules(wanted bool) error {
 		if err != nil {
 			return err
 		}
-		present := slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Table == t.number })
+		present := slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Table == t.number && r.Priority == t.priority })
 		switch {
 		case wanted && !present:
 			err = t.addRules(family)
 		case present && !wanted:
-			err = netlink.RuleDel(newRule(family, t.priority, t.number))
+			err = t.deleteRules(family)
 		}
 		if err != nil {
 			return err
@@ -78,7 +82,24 @@ func (t table) addRules(family int) error {
 	lan.SuppressPrefixlen = widestNetwork - 1
 	ours := newRule(family, t.priority, t.number)
 	ours.Mark, ours.Invert = underlay.Mark, true
-	return errors.Join(addRule(lan), spareSessions(family), addRule(ours))
+	return errors.Join(addRule(lan), spareSessions(family), t.addProbeRule(family), addRule(ours))
+}
+
+func (t table) addProbeRule(family int) error {
+	if t.priority != exitPriority {
+		return nil
+	}
+	probe := newRule(family, probePriority, t.number)
+	probe.Mark = underlay.ExitMark
+	return addRule(probe)
+}
+
+func (t table) deleteRules(family int) error {
+	err := netlink.RuleDel(newRule(family, probePriority, t.number))
+	if errors.Is(err, unix.ENOENT) {
+		err = nil
+	}
+	return errors.Join(err, netlink.RuleDel(newRule(family, t.priority, t.number)))
 }
 
 // spareSessions keeps the TCP ports that are serving someone on the main table.

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -48,6 +49,7 @@ func (a *app) diagnose(ctx context.Context) (api.Diagnosis, error) {
 	}
 	absent := doctor.Fail(api.TopicDaemon, "Start one with `sudo tunneld up`.",
 		"No daemon is running at %s, so UDP, NAT and servers were not tested.", a.socket)
+	absent.Fix = strings.Join(append([]string{absent.Fix}, a.blockAdvice()...), " ")
 	addresses := doctor.Addresses(underlay.System(underlay.Options{}).Addrs())
 	return api.Diagnosis{Findings: append([]api.Finding{absent}, addresses...)}, nil
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"tunneld/internal/api"
 )
 
 // Exit statuses.
@@ -39,7 +41,10 @@ func (a *app) run(ctx context.Context, args []string) int {
 	}
 	// errors.Join parts its errors by line breaks, which the printer would blank.
 	a.stderr.line("%s%s", errorPrefix, strings.ReplaceAll(err.Error(), "\n", "; "))
-	if _, failed := errors.AsType[failure](err); failed {
+	if failed, ok := errors.AsType[failure](err); ok {
+		if api.CodeOf(failed.error) == api.CodeNoDaemon {
+			a.stderr.paragraph(a.blockAdvice()...)
+		}
 		return exitFailed
 	}
 	a.stderr.line("Run `%s --help` for usage.", cmd.CommandPath())

@@ -33,6 +33,7 @@ gets through, and the replies to it. A policy is a TOML file:
   to = "db1"
   port = "tcp:22"
   expect = "deny"`,
+		Example: "  sudo tunneld policy set policy.toml   # on the host\n  tunneld policy explain laptop db1 tcp:5432",
 	}
 	cmd.AddCommand(a.policyCheckCommand(), a.policyClearCommand(), a.policyExplainCommand(), a.policySetCommand(), a.policyShowCommand())
 	return cmd

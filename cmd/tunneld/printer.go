@@ -20,12 +20,10 @@ import (
 type printer struct {
 	w      io.Writer
 	colour bool
-	// rootless drops sudo from the commands that advice quotes, since with it
-	// they would reach the machine's daemon and not the user's own.
-	rootless bool
-	size     func() (width, height int) // nil unless w is a terminal that can be drawn on
-	wrap     int                        // the width of paragraphs; 0 for any
-	err      error                      // the first failed write
+	audience
+	size func() (width, height int) // nil unless w is a terminal that can be drawn on
+	wrap int                        // the width of paragraphs; 0 for any
+	err  error                      // the first failed write
 }
 
 // A colour is an SGR parameter.
@@ -79,11 +77,7 @@ func (p *printer) write(line string) {
 
 // line prints exactly one line.
 func (p *printer) line(format string, args ...any) {
-	text := fmt.Sprintf(format, args...)
-	if p.rootless {
-		text = strings.ReplaceAll(text, "`sudo tunneld ", "`tunneld ")
-	}
-	p.write(harmless(text))
+	p.write(harmless(p.advise(fmt.Sprintf(format, args...))))
 }
 
 // paragraph prints an empty line and then the lines, if there are any.
@@ -92,7 +86,7 @@ func (p *printer) paragraph(lines ...string) {
 		p.write("")
 	}
 	for _, line := range lines {
-		for _, part := range fold(harmless(line), p.wrap) {
+		for _, part := range fold(harmless(p.advise(line)), p.wrap) {
 			p.write(part)
 		}
 	}
@@ -109,13 +103,13 @@ func (p *printer) table(headings []string, rows [][]cell) {
 	widths := make([]int, len(headings))
 	for _, row := range rows {
 		for i, c := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(harmless(c.text)))
+			widths[i] = max(widths[i], utf8.RuneCountInString(harmless(p.advise(c.text))))
 		}
 	}
 	for _, row := range rows {
 		var line strings.Builder
 		for i, c := range row {
-			text := harmless(c.text)
+			text := harmless(p.advise(c.text))
 			line.WriteString(p.paint(text, c.colour) + strings.Repeat(" ", widths[i]-utf8.RuneCountInString(text)+2))
 		}
 		p.write(strings.TrimRight(line.String(), " "))

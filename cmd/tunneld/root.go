@@ -20,6 +20,7 @@ type app struct {
 	stdout, stderr *printer
 	getenv         func(string) string
 	checkDevice    func(name string) error // tun.Check
+	blocked        func() bool             // tun.Blocked; may be nil
 
 	instance  instance
 	socket    string
@@ -41,8 +42,11 @@ The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
 		Example: `  sudo tunneld up --host    # on a machine that the others can reach
   sudo tunneld up INVITE    # on each of the others
   tunneld status`,
-		Version:          buildVersion().Version,
-		PersistentPreRun: func(*cobra.Command, []string) { a.locate() },
+		Version: buildVersion().Version,
+		PersistentPreRun: func(*cobra.Command, []string) {
+			a.locate()
+			a.stdout.instance, a.stderr.instance = a.instance, a.instance
+		},
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.socket, "socket", "", "`path` of the daemon's socket (default $TUNNELD_SOCKET, or "+defaultSocket+")")

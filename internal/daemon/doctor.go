@@ -72,7 +72,11 @@ func (d *daemon) checkState(now phase) (api.Finding, error) {
 	if err := d.Machine.CheckDevice(d.Interface); err != nil {
 		return doctor.Fail(topic, mend, "The interface cannot be made: %s.", err), nil
 	}
-	_, _, member, err := d.store.Membership()
+	key, stored, member, err := d.store.Membership()
+	if member && d.removed(key.ID(), stored) {
+		return doctor.Fail(topic, "Get a new invite and run `sudo tunneld up INVITE`, or forget the session with `sudo tunneld leave`.",
+			"This machine was removed from the session, %s.", untested), err
+	}
 	if member {
 		return doctor.Fail(topic, "Bring it up with `sudo tunneld up`.", "The tunnel is down, %s.", untested), err
 	}

@@ -33,6 +33,10 @@ func (d *daemon) up(ctx context.Context, req api.UpRequest) (result api.UpResult
 	}
 	if member && d.removed(key.ID(), stored) && (req.Host != nil || req.Invite != "") {
 		member = false // a new membership replaces the lost one
+		// Its block goes by its key, and could never be lifted afterwards.
+		if err := d.dropExitNode(); err != nil {
+			return result, err
+		}
 	}
 	var notices []string
 	if member {

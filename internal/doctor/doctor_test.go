@@ -44,3 +44,10 @@ func TestTroubleIsNamedWithItsFix(t *testing.T) {
 		assert.NotEmpty(t, c.finding.Fix, c.text)
 	}
 }
+
+func TestBehindTwoNATsBothMustForward(t *testing.T) {
+	n := Network{Port: 6107, Checkup: punch.Checkup{NAT: punch.NATRandom, Public: netip.MustParseAddr("198.18.2.2")}}
+	assert.Contains(t, n.nat().Fix, "each router")
+	n.Mapping.Err = portmap.PrivateError{Outside: netip.MustParseAddr("100.64.0.2")}
+	assert.Contains(t, n.nat().Fix, "both routers")
+}

@@ -45,7 +45,16 @@ func (n Network) Findings() []api.Finding {
 }
 
 func (n Network) forward() string {
-	return fmt.Sprintf("forward UDP %d to this machine on the router", n.Port)
+	if n.behindTwoNATs() {
+		return fmt.Sprintf("forward UDP %d on both routers, from the outer to the inner and from there to this machine", n.Port)
+	}
+	return fmt.Sprintf("forward UDP %d to this machine on each router between it and the internet", n.Port)
+}
+
+// behindTwoNATs is known only if the nearer router tells its outside address.
+func (n Network) behindTwoNATs() bool {
+	outside, public := n.Mapping.Outside, n.Checkup.Public
+	return errors.As(n.Mapping.Err, new(portmap.PrivateError)) || outside.IsValid() && public.IsValid() && public != outside.Addr()
 }
 
 func (n Network) udp() api.Finding {

@@ -15,6 +15,8 @@ import (
 // linkGroup is the interface group of every tunneld that forwards.
 const linkGroup = 6107
 
+const portDNS, portDNSOverTLS = 53, 853
+
 type chain struct {
 	name     string
 	kind     nftables.ChainType
@@ -42,7 +44,31 @@ func buildChains(iface string, c Config, changed sysctls) []chain {
 	if c.Steer {
 		chains = append(chains, steer(iface, c)...)
 	}
+	if c.Exit {
+		chains = append(chains, holdLookups()...)
+	}
 	return chains
+}
+
+// holdLookups drops this machine's DNS while the exit's table leads nowhere. The
+// LAN is exempt from that block, and a resolver which has lost our server would
+// ask the LAN's. It needs no daemon: the kernel routes a packet again whenever a
+// chain changes its mark, and drops it if that fails. The second chain so puts a
+// survivor back on its own way.
+func holdLookups() []chain {
+	var rules []rule
+	for _, proto := range []byte{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {
+		for _, port := range []uint16{portDNS, portDNSOverTLS} {
+			rules = append(rules, all(toPort(proto, port), notNamed(expr.MetaKeyOIFNAME, "lo"),
+				meta(expr.MetaKeyMARK), is(0), setMark(underlay.ExitMark)))
+		}
+	}
+	unmark := []rule{all(meta(expr.MetaKeyMARK), is(underlay.ExitMark), setMark(0))}
+	mangle := *nftables.ChainPriorityMangle
+	return []chain{
+		{"lookups", nftables.ChainTypeRoute, nftables.ChainHookOutput, new(mangle + 1), rules},
+		{"lookups-passed", nftables.ChainTypeRoute, nftables.ChainHookOutput, new(mangle + 2), unmark},
+	}
 }
 
 // guard lets the forwarding that we turned on carry members' connections, and
@@ -72,8 +98,7 @@ func guard(changed sysctls) []rule {
 func steer(iface string, c Config) []chain {
 	fresh := all(state(expr.CtStateBitNEW), connMark(), is(0))
 	keep := all(load(underlay.Mark), rule{&expr.Ct{Key: expr.CtKeyMARK, Register: register, SourceRegister: true}})
-	restore := all(connMark(), is(underlay.Mark), load(underlay.Mark),
-		rule{&expr.Meta{Key: expr.MetaKeyMARK, Register: register, SourceRegister: true}})
+	restore := all(connMark(), is(underlay.Mark), setMark(underlay.Mark))
 
 	// Conntrack calls a connection new when it first sees it, even halfway.
 	inbound := all(fresh, notNamed(expr.MetaKeyIIFNAME, iface), toThisMachine())

@@ -14,6 +14,8 @@ type Config struct {
 	Ranges []netip.Prefix
 	// Steer is set while the node has routes in its own routing tables.
 	Steer bool
+	// Exit is set, with Steer, while an exit node is chosen.
+	Exit bool
 	// Forward4 and Forward6 pass members' packets on to other networks.
 	Forward4, Forward6 bool
 }

@@ -20,6 +20,7 @@ const register = 1
 const (
 	sourceOffset4, sourceOffset6 = 12, 8
 	tcpFlagsOffset, flagSYN      = 13, 0x02
+	destinationPortOffset        = 2
 	optionMSS                    = 2
 )
 
@@ -32,6 +33,10 @@ func meta(key expr.MetaKey) rule { return rule{&expr.Meta{Key: key, Register: re
 func connMark() rule { return rule{&expr.Ct{Key: expr.CtKeyMARK, Register: register}} }
 
 func load(n uint32) rule { return rule{&expr.Immediate{Register: register, Data: native(n)}} }
+
+func setMark(mark uint32) rule {
+	return all(load(mark), rule{&expr.Meta{Key: expr.MetaKeyMARK, Register: register, SourceRegister: true}})
+}
 
 func payload(base expr.PayloadBase, offset, size int) rule {
 	return rule{&expr.Payload{DestRegister: register, Base: base, Offset: uint32(offset), Len: uint32(size)}}
@@ -80,6 +85,11 @@ func from(p netip.Prefix) rule {
 
 func toThisMachine() rule {
 	return all(rule{&expr.Fib{Register: register, FlagDADDR: true, ResultADDRTYPE: true}}, is(unix.RTN_LOCAL))
+}
+
+func toPort(proto byte, port uint16) rule {
+	return all(meta(expr.MetaKeyL4PROTO), compare(expr.CmpOpEq, proto),
+		payload(expr.PayloadBaseTransportHeader, destinationPortOffset, 2), compare(expr.CmpOpEq, binary.BigEndian.AppendUint16(nil, port)...))
 }
 
 func notTCP() rule { return all(meta(expr.MetaKeyL4PROTO), compare(expr.CmpOpNeq, unix.IPPROTO_TCP)) }

@@ -102,7 +102,11 @@ func (v routeView) whyUnused(m roster.Member, d api.Destination) string {
 
 func (n *Node) exitNode(r *roster.Roster) *api.ExitNode {
 	exit := DescribeExit(r, n.exit.current())
-	if exit != nil && exit.Problem == "" && n.transport.socket.Path(exit.ID).Kind == punch.Unreachable {
+	switch {
+	case exit == nil || exit.Problem != "":
+	case !n.guard.filter.Rules().AllowsInternet(n.self):
+		exit.Problem = "no rule of the policy lets this machine reach it"
+	case n.transport.socket.Path(exit.ID).Kind == punch.Unreachable:
 		exit.Problem = exit.Name + " does not answer"
 	}
 	return exit

@@ -40,7 +40,7 @@ type RoutePlan struct {
 // chosen, nothing may go around it.
 func RestingPlan(exit identity.ID) RoutePlan {
 	chosen := exit != identity.ID{}
-	return RoutePlan{tun.Routes{Block: chosen}, firewall.Config{Steer: chosen}}
+	return RoutePlan{tun.Routes{Block: chosen}, firewall.Config{Steer: chosen, Exit: chosen}}
 }
 
 func (p RoutePlan) idle() bool { return reflect.ValueOf(p).IsZero() }

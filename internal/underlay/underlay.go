@@ -25,6 +25,9 @@ const (
 
 	// Mark is the SO_MARK of our sockets. Routing rules let it skip the tunnel.
 	Mark = 0x6107
+	// ExitMark makes a route lookup ask the exit node's table first. No packet
+	// leaves with it.
+	ExitMark = 0x6108
 	// Alias is the link alias of our own tunnels, by which Addrs and Changes
 	// know to leave them out.
 	Alias = "tunneld"
