@@ -4,66 +4,10 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
-	"hash/fnv"
-	"os"
 
 	"go.etcd.io/bbolt"
 )
-
-// The layout of bbolt's first two pages, which each name a root.
-const (
-	metaPages      = 2
-	pageHeaderSize = 16
-	metaSize       = 56 // followed by its FNV-1a sum
-)
-
-// checkRoots refuses a file with one bad root. bbolt would use the other, and
-// so silently undo the last change. A root is far smaller than a sector, so a
-// power cut does not tear it.
-func checkRoots(path string, pageSize int) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	for page := range metaPages {
-		var root [metaSize + 8]byte
-		if _, err := file.ReadAt(root[:], int64(page*pageSize+pageHeaderSize)); err != nil {
-			return err
-		}
-		sum := fnv.New64a()
-		sum.Write(root[:metaSize])
-		if sum.Sum64() != binary.NativeEndian.Uint64(root[metaSize:]) {
-			return fmt.Errorf("the checksum of page %d is wrong", page)
-		}
-	}
-	return nil
-}
-
-// checkPages finds damage that reading does not meet and writing would spread,
-// as in the list of free pages.
-func checkPages(tx *bbolt.Tx) (err error) {
-	// Check trusts the length of each page, and runs where guard cannot catch it.
-	id, end := metaPages, int(tx.Size())/tx.DB().Info().PageSize
-	for ; id < end; id++ {
-		page, err := tx.Page(id)
-		if err != nil {
-			return err
-		}
-		if page.Type != "free" {
-			id += page.OverflowCount
-		}
-	}
-	if id != end {
-		return errors.New("a page runs past the end")
-	}
-	for problem := range tx.Check() {
-		err = problem
-	}
-	return err
-}
 
 // inventory sums up which records there are. Their own checksums cannot show
 // that one has gone missing.

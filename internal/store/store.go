@@ -118,7 +118,7 @@ func create(path string) error {
 func (s *Store) open(readOnly bool) error {
 	var file *os.File
 	options := &bbolt.Options{
-		ReadOnly: readOnly, PreLoadFreelist: true,
+		ReadOnly: readOnly, PreLoadFreelist: !readOnly,
 		Timeout: time.Nanosecond, // zero would wait for the lock for ever
 		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
 			file, err = os.OpenFile(name, flag, mode)
@@ -149,11 +149,12 @@ func (s *Store) check() error {
 		return err
 	}
 	defer s.Close()
+	file, err := os.ReadFile(s.path)
+	if err != nil {
+		return err
+	}
 	return s.view(func(tx *bbolt.Tx) error {
-		if info, err := os.Stat(s.path); err == nil && info.Size() < tx.Size() {
-			return errors.New("it is cut off")
-		}
-		if err := checkRoots(s.path, s.db.Info().PageSize); err != nil {
+		if err := checkLayout(file, s.db.Info().PageSize); err != nil {
 			return err
 		}
 		text, err := meta.get(tx, versionKey)
@@ -178,7 +179,10 @@ func (s *Store) check() error {
 		if err := checkInventory(tx); err != nil {
 			return err
 		}
-		return checkPages(tx)
+		for problem := range tx.Check() { // such as keys out of order
+			err = problem
+		}
+		return err
 	})
 }
 
