@@ -130,14 +130,24 @@ func (c *conn) Write(b []byte, segment int, to netip.AddrPort) error {
 	if len(b) > segment && c.gso.Load() {
 		m := message{peer: sockaddrOf(to)}
 		binary.NativeEndian.PutUint16(m.add(unix.SOL_UDP, unix.UDP_SEGMENT, 2), uint16(segment))
-		switch errno := c.send(&m, b, to); errno {
-		case unix.EIO: // the device cannot checksum
-			c.gso.Store(false)
-		case unix.EINVAL, unix.EMSGSIZE: // this route cannot take this batch
-		default:
-			return writeError(errno)
-		}
+		return c.afterBatch(c.send(&m, b, to), b, segment, to)
 	}
+	return c.writeEach(b, segment, to)
+}
+
+// afterBatch sends a batch again, a datagram at a time, if GSO is why it failed.
+func (c *conn) afterBatch(errno unix.Errno, b []byte, segment int, to netip.AddrPort) error {
+	switch errno {
+	case unix.EIO: // the device cannot checksum
+		c.gso.Store(false)
+	case unix.EINVAL, unix.EMSGSIZE: // this route cannot take this batch
+	default:
+		return writeError(errno)
+	}
+	return c.writeEach(b, segment, to)
+}
+
+func (c *conn) writeEach(b []byte, segment int, to netip.AddrPort) error {
 	var failed unix.Errno
 	for datagram := range Datagrams(b, segment) {
 		m := message{peer: sockaddrOf(to)}
