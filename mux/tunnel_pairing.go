@@ -151,7 +151,8 @@ func (pr *pairing) adopt(o *offer) {
 	pr.peer.traffic.Store(o.stream.counters())
 	pr.helpers.Go(func() {
 		// Later releases may say more on the stream.
-		_, err := io.Copy(io.Discard, o.stream)
+		// Hiding Discard's ReadFrom spares each peer an 8 KiB buffer that nothing fills.
+		_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, o.stream, make([]byte, 64))
 		pr.end(cmp.Or(err, io.EOF))
 	})
 	if pr.wg == nil {

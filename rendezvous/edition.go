@@ -39,16 +39,6 @@ func (e *edition) has(id identity.ID) bool {
 	return ok
 }
 
-// removes reports whether e lacks a member of the edition before it.
-func (e *edition) removes(before *edition) bool {
-	for member := range before.Members() {
-		if !e.has(member.ID) {
-			return true
-		}
-	}
-	return false
-}
-
 func (s *Server) editionOf(session *session) *edition {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -74,7 +64,7 @@ func (s *Server) merge(session *session, update roster.Update) error {
 	if before != nil && after.Roster == before.Roster {
 		return nil
 	}
-	removes := before == nil || after.removes(before)
+	removes := before == nil || len(after.Departed(before.Roster)) > 0
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 )
 
 func main() {
+	limitHeadroom()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
 	app := &app{

@@ -7,8 +7,6 @@ import (
 	"io/fs"
 	"math"
 	"net/netip"
-	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -32,10 +30,6 @@ hosting here, so keep it private; invites leave the token out.
 
 Members whose UDP is blocked come by TCP, to the first port's number. Strict
 networks and most proxies let them out only to --listen-tcp :443.`
-
-// serverGCPercent replaces Go's 100. A server's heap is mostly idle connections,
-// and relaying allocates nothing, so room for garbage buys little.
-const serverGCPercent = 40
 
 type rendezvousReport struct {
 	Locator string   `json:"locator"`
@@ -62,9 +56,6 @@ func (a *app) rendezvousCommand() *cobra.Command {
 	}
 	logger := a.logFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if os.Getenv("GOGC") == "" {
-			debug.SetGCPercent(serverGCPercent)
-		}
 		config.Network, config.OtherPort, config.Log = underlay.System(underlay.Options{}), config.Port+1, logger()
 		err := a.serveRendezvous(cmd.Context(), config, hosts, metricsAt)
 		if busy, ok := errors.AsType[*underlay.PortInUseError](err); ok && busy.Protocol == "UDP" {

@@ -93,10 +93,8 @@ func (t *transport) follow(before, after *roster.Roster) {
 	if before == nil {
 		return
 	}
-	for m := range before.Members() {
-		if !isMember(after, m.ID) {
-			t.drop(m.ID)
-		}
+	for _, id := range after.Departed(before) {
+		t.drop(id)
 	}
 }
 

@@ -50,25 +50,17 @@ func (t *tunnel) close() error { return t.packets.Close() }
 // a packet.
 type router struct {
 	*core
-	owners atomic.Pointer[map[netip.Addr]identity.ID]
+	owners atomic.Pointer[roster.Owners]
 	beyond atomic.Pointer[routeTable] // subnets and the exit node
 	// contested rings when a subnet that has a standby router comes into use.
 	contested bell
 }
 
-func (rt *router) load(r *roster.Roster) {
-	owners := make(map[netip.Addr]identity.ID, 2*r.Len())
-	for m := range r.Members() {
-		if m.ID != rt.self {
-			owners[m.IPv4], owners[m.IPv6] = m.ID, m.ID
-		}
-	}
-	rt.owners.Store(&owners)
-}
+func (rt *router) load(r *roster.Roster) { rt.owners.Store(r.Owners()) }
 
 func (rt *router) Route(dst netip.Addr) (identity.ID, bool) {
-	if owner, ok := (*rt.owners.Load())[dst]; ok {
-		return owner, true
+	if owner, ok := rt.owners.Load().Of(dst); ok {
+		return owner, owner != rt.self
 	}
 	s, ok := rt.beyond.Load().byAddr.Lookup(dst)
 	if !ok {
