@@ -14,7 +14,7 @@ const (
 	// An unanswered Hello is repeated after firstHelloGap, and then ever more
 	// slowly. A nudge is heeded once in nudgeGap.
 	firstHelloGap = 100 * time.Millisecond
-	lastHelloGap  = 4 * time.Second
+	lastHelloGap  = 2 * time.Second
 	nudgeGap      = 250 * time.Millisecond
 	// After shakyMisses in a row every line is tried, and after streamMisses a
 	// stream is dialled, even beside another: one that has died says nothing.
@@ -43,6 +43,7 @@ type server struct {
 	binding   uint64
 	boundSeq  uint64
 	confirmed instant
+	udpWorked bool // the last binding on this network was by UDP
 
 	asked      []askedHello
 	lastHello  instant
@@ -100,11 +101,20 @@ func (s *server) nudge() { s.nextHello = min(s.nextHello, s.lastHello+nudgeGap) 
 // hurry tries everything at once. A stream seldom outlives a move.
 func (s *server) hurry(moved bool) {
 	s.nextHello, s.nextLookup, s.nextDial, s.dialAt, s.dials = 0, 0, 0, 0, 0
+	s.udpWorked = s.udpWorked && !moved
 	if s.byStream() && (moved || !s.working()) {
 		s.misses = streamMisses
 	} else {
 		s.misses = min(s.misses, 1)
 	}
+}
+
+// dialGap grows only for a node that can expect to come back by UDP.
+func (s *server) dialGap() time.Duration {
+	if s.udpWorked {
+		return doubled(firstDialGap, s.dials, lastDialGap)
+	}
+	return firstDialGap
 }
 
 func (m *machine) stepServer(s *server, a *alarm) {
@@ -123,7 +133,7 @@ func (m *machine) stepServer(s *server, a *alarm) {
 		m.emit(resolve{s})
 	}
 	if s.hasStream && s.misses >= streamMisses && !s.dialing && m.now >= s.nextDial {
-		s.nextDial = m.now + doubled(firstDialGap, s.dials, lastDialGap)
+		s.nextDial = m.now + s.dialGap()
 		if s.dials++; s.dials == 1 {
 			s.dialing = true
 			m.emit(dial{s, m.newSocket()})
@@ -201,7 +211,7 @@ func (m *machine) bind(s *server, l *line, binding uint64) {
 		m.candidatesChanged() // UDP is back, if only at the address that it had
 	}
 	s.bound, s.confirmed, s.misses, s.dials = l, m.now, 0, 0
-	s.nextHello = m.now + m.jitter(heartbeat)
+	s.nextHello, s.udpWorked = m.now+m.jitter(heartbeat), !l.stream
 	if s.binding != binding {
 		s.binding = binding
 		m.emit(rebound{s, binding})

@@ -13,7 +13,7 @@ const (
 	keepAlive = 15 * time.Second
 
 	firstSearchGap = 200 * time.Millisecond
-	lastSearchGap  = 2 * time.Second
+	lastSearchGap  = 1500 * time.Millisecond
 )
 
 // A check watches the current path.
