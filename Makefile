@@ -12,6 +12,8 @@ export CGO_ENABLED ?= 0
 
 SUDO     := $(if $(filter 0,$(shell id -u)),,sudo)
 FUZZTIME ?= 10s
+SEEDS    ?= 5000
+SOAKTIME ?= 5m
 PREFIX   ?= /usr/local
 ARCHES   ?= amd64 arm64
 VERSION  ?= $(shell packaging/version)
@@ -20,7 +22,7 @@ VERSION  ?= $(shell packaging/version)
 override INVITE := $(value INVITE)
 export INVITE
 
-.PHONY: build cross up test lint demo bench generate fuzz clean
+.PHONY: build cross up test lint demo bench soak generate fuzz clean
 .PHONY: reference manual package test-package install uninstall
 
 build:
@@ -58,6 +60,11 @@ demo:
 bench:
 	@scripts/need lab bench
 	@go run ./internal/cmd/bench $(ARGS)
+
+soak:
+	@scripts/need lab
+	go test -count=1 -timeout=0 -v ./internal/sim -seeds $(SEEDS) $(ARGS)
+	go run ./internal/cmd/soak -time $(SOAKTIME)
 
 generate: reference $(PROTOC_GEN_GO)
 	@scripts/need generate

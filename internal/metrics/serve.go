@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime"
 	"sync"
 	"time"
 
@@ -56,6 +57,7 @@ func handler(fill func(Page)) http.Handler {
 	routes.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
 	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
 		page := Page{vm.NewSet()}
+		page.gauge(runtime.NumGoroutine(), "goroutines")
 		fill(page)
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		page.set.WritePrometheus(w)
