@@ -64,6 +64,8 @@ bench:
 soak:
 	@scripts/need lab
 	go test -count=1 -timeout=0 -v ./internal/sim -seeds $(SEEDS) $(ARGS)
+	go test -count=1 -timeout=0 -v ./internal/store -run FlippedByte -flip-stride 1
+	go test -count=1 -timeout=0 -v ./e2e -run 'KillAtAnyMoment|UpAndDownLeakNothing' -kills 200 -up-downs 1000
 	go run ./internal/cmd/soak -time $(SOAKTIME)
 
 generate: reference $(PROTOC_GEN_GO)
