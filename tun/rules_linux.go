@@ -62,8 +62,11 @@ func (t table) setRules(wanted bool) error {
 			return err
 		}
 		present := slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Table == t.number && r.Priority == t.priority })
+		sparesLAN := slices.ContainsFunc(rules, func(r netlink.Rule) bool {
+			return r.Priority == sharedPriority && r.SuppressPrefixlen == widestNetwork-1
+		})
 		switch {
-		case wanted && !present:
+		case wanted && (!present || !sparesLAN):
 			err = t.addRules(family)
 		case present && !wanted:
 			err = t.deleteRules(family)
