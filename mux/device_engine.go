@@ -84,6 +84,7 @@ func (e *engine) add(id identity.ID, t terms) (*device.Peer, error) {
 	e.peers[t.key] = p
 	peer := e.wg.LookupPeer(t.key)
 	clearFinalizers(peer)
+	e.loadedUntil().Store(0)
 	return peer, nil
 }
 

@@ -44,3 +44,10 @@ func TestTunnelOutlivesASteppedClock(t *testing.T) {
 		})
 	}
 }
+
+func TestTunnelOutlivesAClockSetBackUnderLoad(t *testing.T) {
+	eachWay(t, func(_ *testing.T, a, b *tunnelNode) {
+		a.engine.loadedUntil().Store(time.Now().AddDate(1, 0, 0).UnixNano())
+		warm(a, b)
+	})
+}
