@@ -27,6 +27,13 @@ func sortedState(h *lab.Host) []string {
 	return slices.Sorted(strings.Lines(kernelState(h) + h.Run("sh", "-c", "ip link show tunnel0 | grep -o 'mtu [0-9]*'") + readConf(h)))
 }
 
+// whilePaused lets f finish its damage before the daemon can repair any of it.
+func whilePaused(t *testing.T, n *lab.Node, f func()) {
+	require.NoError(t, syscall.Kill(n.Daemon.PID(), syscall.SIGSTOP))
+	f()
+	require.NoError(t, syscall.Kill(n.Daemon.PID(), syscall.SIGCONT))
+}
+
 func TestMeddlingWithTheInterfaceIsUndone(t *testing.T) {
 	o := newOffice(t)
 	site := o.Host("site", lab.Public)
@@ -39,14 +46,15 @@ func TestMeddlingWithTheInterfaceIsUndone(t *testing.T) {
 		"ip link del tunnel0",
 		"ip link set tunnel0 down",
 		"ip link set tunnel0 mtu 1000", // which takes IPv6 off it
-		"ip link set tunnel0 down; ip link set tunnel0 name other 2>&-; true",
+		"ip link set tunnel0 down; ip link set tunnel0 name other",
 		"ip addr flush dev tunnel0",
 		"ip route flush dev tunnel0; ip -6 route flush dev tunnel0",
 		"ip route flush table all type unicast dev tunnel0",
-		"for p in 6107 6108 6109; do ip rule del priority $p; ip -6 rule del priority $p; done; true",
+		"ip rule del priority 6107 || true", // the gate has no rules
+		"ip -6 rule del priority 6109 || true",
 	} {
 		for _, n := range []*lab.Node{o.a, o.gate} {
-			n.Command("sh", "-c", meddle).Try() // a flush may lose its race with the repair
+			whilePaused(t, n, func() { n.Run("sh", "-ec", meddle) })
 			took := o.Await(n.Name+" to undo "+meddle, func() bool {
 				return n.Command("ip", "link", "show", "tunnel0").Try().Status == 0 && slices.Equal(want[n], sortedState(n.Host))
 			})
@@ -59,13 +67,24 @@ func TestMeddlingWithTheInterfaceIsUndone(t *testing.T) {
 	}
 }
 
+// systemd-resolved keeps its settings with the link, and so loses them with it.
+func TestResolvedIsToldOfARepairedInterface(t *testing.T) {
+	l := newLab(t)
+	session, a := lanMember(l, withDebian(t), startResolved)
+	for i, meddle := range []string{"link del tunnel0", "link set tunnel0 down", "addr flush dev tunnel0"} {
+		a.IP("%s", meddle)
+		a.AwaitPing(session.Host.Self.IPv4)
+		name := fmt.Sprint("uncached-", i)
+		session.Host.Tunneld("members", "rename", session.Host.Self.IPv4.String(), name).Must()
+		awaitName(l, a.Host, name, session.Host.Self.IPv4)
+	}
+}
+
 func TestAnInterfaceThatCannotBeMadeAgainIsReported(t *testing.T) {
 	l := newLab(t)
 	session := hostOnServer(l)
 	a := session.Join(l.Host("a", lab.Home))
-	require.NoError(t, syscall.Kill(a.Daemon.PID(), syscall.SIGSTOP))
-	a.IP("link del tunnel0\nlink add tunnel0 type veth")
-	require.NoError(t, syscall.Kill(a.Daemon.PID(), syscall.SIGCONT))
+	whilePaused(t, a, func() { a.IP("link del tunnel0\nlink add tunnel0 type veth") })
 	l.Await("status to say why", func() bool { return hasNotice(a, "already has a tunnel0") })
 	a.IP("link del tunnel0")
 	a.AwaitPing(session.Host.Self.IPv4)
@@ -165,5 +184,8 @@ func TestUpAndDownLeakNothing(t *testing.T) {
 		t.Logf("%s: descriptors %d to %d, goroutines %d to %d, live heap %d to %d MB, %d MB resident",
 			n.Name, was.descriptors, open, was.goroutines, goroutines, early, late, resident>>20)
 		assert.LessOrEqual(t, goroutines, was.goroutines+stragglers, n.Name)
+		if *upDowns >= 200 { // fewer rounds have too few collections to judge by
+			assert.LessOrEqual(t, late, early+1, n.Name)
+		}
 	}
 }
