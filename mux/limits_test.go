@@ -108,3 +108,28 @@ func FuzzLink(f *testing.F) {
 		})
 	})
 }
+
+func TestTheInboxIsBoundedInBytes(t *testing.T) {
+	const size = 32 << 10
+	in, datagram := newInbox(), make([]byte, size)
+	for i := range maxInboxBytes/size + 1 {
+		require.Equal(t, i*size/maxInboxBytes, in.put(nil, datagram))
+	}
+}
+
+func TestHeldPacketsAreBoundedInBytes(t *testing.T) {
+	tunnel := &Tunnel{counters: new(tally.Counters), heldBytes: maxHeldBytes}
+	tunnel.hold(identity.ID{}, []byte{0x45})
+	assert.EqualValues(t, 1, tunnel.counters.Drops[tally.HoldFull].Load())
+}
+
+func TestAnUnreadStreamTakesOneWindow(t *testing.T) {
+	eitherWay(t, func(t *testing.T, _ *testNet, a, b *Mux) {
+		b.Handle(echoHeader, func(s *Stream) { <-s.Context().Done() })
+		s := mustOpen(t, a, b, echoHeader)
+		require.NoError(t, s.SetWriteDeadline(time.Now().Add(time.Minute)))
+		n, err := s.Write(make([]byte, maxStreamWindow))
+		assert.Error(t, err)
+		assert.InDelta(t, firstStreamWindow, n, 2*packetSize)
+	})
+}

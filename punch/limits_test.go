@@ -135,8 +135,9 @@ func TestNewcomersArePaced(t *testing.T) {
 	})
 }
 
-// pester has a peer begin a hard round with a each second, as a NAT of that kind.
-func (w *world) pester(a *node, kind pb.PunchOffer_Mapping) {
+// pester has a peer begin a hard round with a each second, as a NAT of that kind,
+// and go no further than stage.
+func (w *world) pester(a *node, kind pb.PunchOffer_Mapping, stage pb.PunchOffer_Stage) {
 	hog := w.node(w.Host("hog", simnet.Random))
 	w.Cut(a.host, hog.host)
 	link(a, hog)
@@ -151,7 +152,7 @@ func (w *world) pester(a *node, kind pb.PunchOffer_Mapping) {
 				p := m.peers[hog.id]
 				p.wake, p.rounds.stale = 0, false
 				m.onOffer(p, time.Hour+m.stamp(), &pb.PunchOffer{ // later than any of its real ones
-					Round: id, Hard: true, Stage: pb.PunchOffer_OPENED, Mapping: kind, Budget: maxEntries, Addresses: [][]byte{addr[:]},
+					Round: id, Hard: true, Stage: stage, Mapping: kind, Budget: maxEntries, Addresses: [][]byte{addr[:]},
 				})
 			})
 			time.Sleep(roundGap)
@@ -162,7 +163,7 @@ func (w *world) pester(a *node, kind pb.PunchOffer_Mapping) {
 func TestOnePeerCannotTakeEveryHardRound(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		a, b := w.nodes(simnet.Home, simnet.Random)
-		w.pester(a, pb.PunchOffer_RANDOM)
+		w.pester(a, pb.PunchOffer_RANDOM, pb.PunchOffer_OPENED)
 		time.Sleep(5 * time.Second)
 		link(a, b)
 		assert.True(w.t, within(3*time.Minute, both(Direct, a, b)))
@@ -172,12 +173,25 @@ func TestOnePeerCannotTakeEveryHardRound(t *testing.T) {
 func TestRoundsWithoutAPauseLeaveNoSockets(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		a := w.node(w.Host("a", simnet.Random))
-		w.pester(a, pb.PunchOffer_STABLE)
+		w.pester(a, pb.PunchOffer_STABLE, pb.PunchOffer_READY)
 		time.Sleep(30 * time.Second)
 		a.do(func(m *machine) {
 			for _, p := range m.peers {
 				assert.LessOrEqual(w.t, len(p.spares), spraySockets+mappingAsks)
 			}
+		})
+	})
+}
+
+func TestAServersAddressesAreBounded(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		var addrs []netip.AddrPort
+		for i := range 2 * maxLines {
+			addrs = append(addrs, someAddr(i))
+		}
+		w.node(w.Host("a", simnet.Public)).do(func(m *machine) {
+			m.resolved(m.servers[0], addrs)
+			assert.Len(w.t, m.servers[0].lines, maxLines)
 		})
 	})
 }
