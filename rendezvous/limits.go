@@ -57,11 +57,12 @@ type pace struct {
 func (p pace) limiter() *rate.Limiter { return rate.NewLimiter(p.rate, p.burst) }
 
 // New nodes are bound more slowly than they may shake hands, so a crowd waits at
-// the Hello, where a refusal costs neither end any cryptography.
+// the Hello, where a refusal costs neither end any cryptography. At that pace
+// a crowd takes about half a core.
 var (
-	agreementPace       = pace{500, 250}
+	agreementPace       = pace{250, 250}
 	sourceAgreementPace = pace{50, 200}
-	handshakePace       = pace{750, 750}
+	handshakePace       = pace{500, 500}
 	redialPace          = pace{1, 4}               // handshakes of one binding
 	requestPace         = pace{50, 250}            // of one binding
 	visitorPace         = pace{512 << 10, 1 << 20} // relayed bytes, in both directions together

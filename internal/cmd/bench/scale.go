@@ -18,6 +18,7 @@ const (
 	minMembers, maxMembers = 10, 60_000 // the crowd and the session each have a /16
 
 	activePeers = 200
+	arrivalGap  = 4 * time.Millisecond // while the crowd first gathers
 	// talkSpan is how long the daemon talks with its peers before it is measured.
 	talkSpan = 15 * time.Second
 	// settleSpan outlasts the last acknowledgements of whatever went before.
@@ -37,7 +38,10 @@ func measureSize(t lab.T, size, rounds int) {
 	s := newBigSession(t, size+activePeers+rounds)
 	fmt.Printf("%d members online\n", size)
 	figure("whole roster", megabytes(len(s.roster.Since(roster.Head{}))), "MB")
+	next := time.NewTicker(arrivalGap)
+	defer next.Stop()
 	for _, key := range s.keys[:size-1] {
+		<-next.C
 		must(t, s.crowd.add(key, s.roster, &s.crowd.traffic))
 	}
 	s.awaitCrowd()
@@ -105,6 +109,7 @@ func (s *bigSession) measureRemovals(keys []identity.Key) {
 
 func (s *bigSession) measureRestart(cause string, end func()) {
 	handshakes, streams := s.crowd.handshakes.Load(), s.crowd.streams.Load()
+	runtime.GC()
 	end()
 	time.Sleep(outage)
 	start := time.Now()

@@ -37,11 +37,20 @@ func (f foothold) Listen(port uint16) (underlay.Conn, error) {
 	})
 }
 
+// dialling bounds the dials under way, each of which holds a thread.
+var dialling = make(chan struct{}, 64)
+
 func (f foothold) DialTCP(ctx context.Context, address string) (conn net.Conn, err error) {
 	f.streams.Add(1)
 	to, err := netip.ParseAddrPort(address)
 	if err != nil {
 		return nil, err
+	}
+	select {
+	case dialling <- struct{}{}:
+		defer func() { <-dialling }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
 	err = f.host.Do(func() (err error) {
 		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: f.addr.AsSlice()}}
