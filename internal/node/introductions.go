@@ -78,10 +78,17 @@ func (in *introductions) seek(peer identity.ID) {
 		if !in.control.transport.paths.held(peer) || in.socket.Path(peer).Kind == punch.Direct {
 			return
 		}
+		in.showSelf()
 		if conv, err := in.control.connect(ctx, in.host); err == nil {
 			conv.post(&pb.Control{Body: &pb.Control_Seek{Seek: &pb.Seek{Peer: peer[:], Addrs: formatAddrs(in.socket.Private())}}})
 		}
 	})
+}
+
+// showSelf pings the host at all its addresses. The path in use shows it only
+// one of ours, which may be of an IP version that the peer lacks.
+func (in *introductions) showSelf() {
+	in.socket.Greet(in.host, in.control.transport.book.hints(in.host)...)
 }
 
 func (in *introductions) topic(conv *conversation) func(*pb.Control) {
@@ -93,6 +100,7 @@ func (in *introductions) topic(conv *conversation) func(*pb.Control) {
 			peer, err := identity.IDFromBytes(sighting.GetPeer())
 			if err == nil && peer != in.self && isMember(in.ledger.current(), peer) {
 				in.socket.Greet(peer, parseAddrs(sighting.GetAddrs())...)
+				in.showSelf()
 			}
 		}
 	}
@@ -111,11 +119,7 @@ func (in *introductions) introduce(asker *conversation, seek *pb.Seek) {
 }
 
 func (in *introductions) sighting(peer identity.ID, private []netip.AddrPort) *pb.Control {
-	var addrs []netip.AddrPort
-	if seen := directAddr(in.socket.Path(peer)); seen.IsValid() {
-		addrs = append(addrs, seen)
-	}
-	sighting := &pb.Sighting{Peer: peer[:], Addrs: formatAddrs(append(addrs, private...))}
+	sighting := &pb.Sighting{Peer: peer[:], Addrs: formatAddrs(append(in.socket.Seen(peer), private...))}
 	return &pb.Control{Body: &pb.Control_Sighting{Sighting: sighting}}
 }
 
