@@ -101,7 +101,7 @@ func (s *server) nudge() { s.nextHello = min(s.nextHello, s.lastHello+nudgeGap) 
 // hurry tries everything at once. A stream seldom outlives a move.
 func (s *server) hurry(moved bool) {
 	s.nextHello, s.nextLookup, s.nextDial, s.dialAt, s.dials = 0, 0, 0, 0, 0
-	s.udpWorked = s.udpWorked && !moved
+	s.udpWorked = false // another network may give out the same address
 	if s.byStream() && (moved || !s.working()) {
 		s.misses = streamMisses
 	} else {
