@@ -23,6 +23,7 @@ type section struct {
 
 var sections = []section{
 	{"throughput", "speed, delay and memory, beside stock wireguard-go at the same MTU", throughput},
+	{"losses", "Mbit/s of one TCP flow over lossy links, and bottlenecks with short queues", losses},
 	{"streams", "1 GiB across a restart of the sender; then forward and send beside TCP over the interface", streams},
 	{"idle", "a daemon's first minute with nothing to do", idle},
 	{"matrix", "from starting the daemon to traffic, once for each pair of NATs, 40 ms apart", matrix},

@@ -13,6 +13,7 @@ import (
 
 // A tunnel joins two public hosts, by whichever software.
 type tunnel struct {
+	lab      *lab.Lab
 	from, to *lab.Host
 	target   netip.Addr // of to, inside the tunnel
 	mtu      int
@@ -43,13 +44,13 @@ func throughput(t lab.T, s settings) {
 	ours, stock, relayed := make([]speed, s.rounds), make([]speed, s.rounds), make([]speed, s.rounds)
 	for i := range s.rounds {
 		lab.Scope(t, func(t lab.T) {
-			tunnel := tunneldTunnel(t, false)
+			tunnel := tunneldTunnel(t, lab.Options{}, false)
 			mtu, ours[i] = tunnel.mtu, tunnel.measure(t, s.duration)
 		})
 		speedColumns.row(fmt.Sprintf("  %d tunneld", i+1), ours[i])
-		lab.Scope(t, func(t lab.T) { stock[i] = wireGuardTunnel(t, mtu).measure(t, s.duration) })
+		lab.Scope(t, func(t lab.T) { stock[i] = wireGuardTunnel(t, lab.Options{}, mtu).measure(t, s.duration) })
 		speedColumns.row(fmt.Sprintf("  %d wireguard-go", i+1), stock[i])
-		lab.Scope(t, func(t lab.T) { relayed[i].one = tunneldTunnel(t, true).load(t, s.duration, nil) })
+		lab.Scope(t, func(t lab.T) { relayed[i].one = tunneldTunnel(t, lab.Options{}, true).load(t, s.duration, nil) })
 	}
 	speedColumns.row(fmt.Sprintf("tunneld, MTU %d", mtu), ours...)
 	speedColumns.row(fmt.Sprintf("wireguard-go, MTU %d", mtu), stock...)
@@ -58,8 +59,8 @@ func throughput(t lab.T, s settings) {
 	speedColumns[:2].ratios("relayed / direct", relayed, ours)
 }
 
-func tunneldTunnel(t lab.T, relayed bool) tunnel {
-	l := lab.New(t, lab.Options{})
+func tunneldTunnel(t lab.T, options lab.Options, relayed bool) tunnel {
+	l := lab.New(t, options)
 	session := l.Host("server", lab.Public).Boot().HostSession()
 	a, b := session.Join(l.Host("a", lab.Public)), session.Join(l.Host("b", lab.Public))
 	daemons := []*lab.Process{a.Daemon, b.Daemon}
@@ -77,7 +78,7 @@ func tunneldTunnel(t lab.T, relayed bool) tunnel {
 		device, err = net.InterfaceByName(name)
 		return err
 	})
-	return tunnel{a.Host, b.Host, b.Self.IPv4, device.MTU, daemons}
+	return tunnel{l, a.Host, b.Host, b.Self.IPv4, device.MTU, daemons}
 }
 
 func (u tunnel) measure(t lab.T, duration time.Duration) (s speed) {

@@ -26,14 +26,14 @@ type wireGuardEnd struct {
 	control net.Conn
 }
 
-func wireGuardTunnel(t lab.T, mtu int) tunnel {
-	l := lab.New(t, lab.Options{})
+func wireGuardTunnel(t lab.T, options lab.Options, mtu int) tunnel {
+	l := lab.New(t, options)
 	a := startWireGuard(t, l.Host("a", lab.Public), "10.99.0.1", mtu)
 	b := startWireGuard(t, l.Host("b", lab.Public), "10.99.0.2", mtu)
 	a.configure(t, b)
 	b.configure(t, a)
 	a.AwaitPing(b.inside)
-	return tunnel{a.Host, b.Host, b.inside, mtu, []*lab.Process{a.daemon, b.daemon}}
+	return tunnel{l, a.Host, b.Host, b.inside, mtu, []*lab.Process{a.daemon, b.daemon}}
 }
 
 func startWireGuard(t lab.T, h *lab.Host, inside string, mtu int) wireGuardEnd {
