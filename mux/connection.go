@@ -25,7 +25,7 @@ type Connection interface {
 	// RemoteAddr returns the peer's ID, or "" once closed.
 	RemoteAddr() string
 	// Send blocks until the message is sent. It returns io.EOF once closed, and
-	// ErrTooLarge for a message over MaxMessage.
+	// errTooLarge for a message over maxMessage.
 	Send([]byte) error
 	// Next blocks for one whole message. It returns io.EOF once closed; if the
 	// peer closed, only after the messages that it had sent.
@@ -101,7 +101,7 @@ func (c *connection) Send(message []byte) error {
 	c.stream.link.use(+1, 0)
 	defer c.stream.link.use(-1, closeTimeout)
 	err := c.stream.Send(message)
-	if err != nil && !errors.Is(err, ErrTooLarge) {
+	if err != nil && !errors.Is(err, errTooLarge) {
 		return io.EOF
 	}
 	return err

@@ -106,7 +106,7 @@ func TestBothSidesConnectAtOnce(t *testing.T) {
 
 func TestConnectionCarriesLargeMessages(t *testing.T) {
 	withConnection(t, func(t *testing.T, c connected) {
-		assert.ErrorIs(t, c.near.Send(make([]byte, MaxMessage+1)), ErrTooLarge)
+		assert.ErrorIs(t, c.near.Send(make([]byte, maxMessage+1)), errTooLarge)
 		assertCarries(t, c.near, c.far, noise(8<<20))
 	})
 }
@@ -145,7 +145,7 @@ func TestCloseInterruptsSendAndNext(t *testing.T) {
 		start := time.Now()
 		var calls sync.WaitGroup
 		calls.Go(func() {
-			assert.Equal(t, io.EOF, c.near.Send(make([]byte, MaxMessage)))
+			assert.Equal(t, io.EOF, c.near.Send(make([]byte, maxMessage)))
 			assert.Equal(t, testRTT, time.Since(start))
 		})
 		calls.Go(func() {

@@ -14,8 +14,9 @@ import (
 var (
 	ErrUnreachable = errors.New("the peer does not answer")
 	ErrLinkLost    = errors.New("the link to the peer ended")
-	ErrTooLarge    = fmt.Errorf("a message may have at most %d MiB", MaxMessage>>20)
-	ErrDirection   = errors.New("the stream runs the other way")
+
+	errTooLarge  = fmt.Errorf("a message may have at most %d MiB", maxMessage>>20)
+	errDirection = errors.New("the stream runs the other way")
 )
 
 // A Code says why a stream was refused or aborted.
@@ -26,8 +27,8 @@ const (
 	CodeClosed        Code = 1 // one end closed while data was still flowing
 	CodeFailed        Code = 2
 	CodeDenied        Code = 3
-	CodeUnknownMethod Code = 4
-	CodeVersion       Code = 5
+	codeUnknownMethod Code = 4
+	codeVersion       Code = 5
 	CodeProtocol      Code = 6
 	codeCrossed       Code = 7 // another Connection won
 
@@ -42,9 +43,9 @@ func (c Code) String() string {
 		return "the stream failed"
 	case CodeDenied:
 		return "permission denied"
-	case CodeUnknownMethod:
+	case codeUnknownMethod:
 		return "the peer does not offer this; it may need an upgrade"
-	case CodeVersion:
+	case codeVersion:
 		return "the peer needs a newer version; upgrade this machine"
 	case CodeProtocol:
 		return "protocol error"

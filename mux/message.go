@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// MaxMessage is the size of the largest message, in bytes.
-	MaxMessage = 16 << 20
+	// maxMessage is the size of the largest message, in bytes.
+	maxMessage = 16 << 20
 	// maxFrame bounds the Mux's own messages: headers, answers and notices.
 	maxFrame = 4096
 	// prefixSize is the big-endian length in front of every message.
@@ -28,7 +28,7 @@ func (m *messageReader) next(r io.Reader, limit uint32) ([]byte, error) {
 	}
 	size := binary.BigEndian.Uint32(m.partial)
 	if size > limit {
-		return nil, ErrTooLarge
+		return nil, errTooLarge
 	}
 	if err := m.fill(r, prefixSize+int(size)); err != nil {
 		return nil, err
@@ -65,19 +65,19 @@ func marshalFrame(m proto.Message) []byte {
 
 func readFrame(r io.Reader, m proto.Message) error {
 	body, err := new(messageReader).next(r, maxFrame)
-	if errors.Is(err, ErrTooLarge) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+	if errors.Is(err, errTooLarge) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		err == nil && proto.Unmarshal(body, m) != nil {
 		return &Error{Code: CodeProtocol}
 	}
 	return err
 }
 
-// Send writes one message, and blocks like Write. A message over MaxMessage is
+// Send writes one message, and blocks like Write. A message over maxMessage is
 // refused and the stream lives on. One that is cut short, by a deadline for
 // instance, ends the writing: the peer's Next returns [io.ErrUnexpectedEOF].
 func (s *Stream) Send(message []byte) error {
-	if len(message) > MaxMessage {
-		return ErrTooLarge
+	if len(message) > maxMessage {
+		return errTooLarge
 	}
 	s.lockWrites()
 	defer s.unlockWrites()
@@ -95,12 +95,12 @@ func (s *Stream) Send(message []byte) error {
 
 // Next blocks for one whole message, which the caller then owns. It returns
 // [io.EOF] at a normal end.
-func (s *Stream) Next() ([]byte, error) { return s.NextWithin(MaxMessage) }
+func (s *Stream) Next() ([]byte, error) { return s.NextWithin(maxMessage) }
 
 // NextWithin is Next for a method whose messages have at most limit bytes.
 func (s *Stream) NextWithin(limit uint32) ([]byte, error) {
 	message, err := s.messages.next(s, limit)
-	if errors.Is(err, ErrTooLarge) {
+	if errors.Is(err, errTooLarge) {
 		s.Abort(CodeProtocol, err.Error())
 	}
 	return message, err

@@ -68,12 +68,12 @@ func (m *Mux) Handle(h Header, serve func(*Stream)) {
 func (hs *handlers) find(offer Header) (agreed Header, serve func(*Stream), err error) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	code := CodeUnknownMethod
+	code := codeUnknownMethod
 	for h, f := range hs.byHeader {
 		if h.Kind != offer.Kind || h.Method != offer.Method {
 			continue
 		}
-		code = CodeVersion
+		code = codeVersion
 		if h.Version <= offer.Version && h.Version >= agreed.Version {
 			agreed, serve = h, f
 		}

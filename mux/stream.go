@@ -113,7 +113,7 @@ func (s *Stream) SetWriteDeadline(t time.Time) error { return s.quic.SetWriteDea
 // Read returns [io.EOF] at a normal end, and an *Error if the peer aborted.
 func (s *Stream) Read(b []byte) (int, error) {
 	if !s.reads {
-		return 0, ErrDirection
+		return 0, errDirection
 	}
 	n, err := s.quic.Read(b)
 	if s.control {
@@ -138,7 +138,7 @@ func (s *Stream) unlockWrites() { <-s.writing }
 
 func (s *Stream) write(b []byte) (int, error) {
 	if !s.writes {
-		return 0, ErrDirection
+		return 0, errDirection
 	}
 	if s.finished.Load() {
 		return 0, net.ErrClosed
@@ -151,7 +151,7 @@ func (s *Stream) write(b []byte) (int, error) {
 // progress. Reading goes on.
 func (s *Stream) CloseWrite() error {
 	if !s.writes {
-		return ErrDirection
+		return errDirection
 	}
 	s.lockWrites()
 	defer s.unlockWrites()

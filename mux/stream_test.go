@@ -51,9 +51,9 @@ func noise(size int) []byte {
 func TestOneWayStreams(t *testing.T) {
 	withOneWay(t, func(t *testing.T, sender, receiver *Stream) {
 		_, err := receiver.Write([]byte("x"))
-		assert.ErrorIs(t, err, ErrDirection)
+		assert.ErrorIs(t, err, errDirection)
 		_, err = sender.Next()
-		assert.ErrorIs(t, err, ErrDirection)
+		assert.ErrorIs(t, err, errDirection)
 
 		go func() {
 			body, err := io.ReadAll(receiver)
@@ -205,10 +205,10 @@ func TestNegotiationAndRefusals(t *testing.T) {
 			assert.Equal(t, []byte{byte(agreed)}, served)
 		}
 		for h, want := range map[Header]*Error{
-			{Source, "v", 1}:      {Code: CodeVersion},
-			{Sink, "v", 2}:        {Code: CodeUnknownMethod},
-			{99, "v", 2}:          {Code: CodeUnknownMethod},
-			{Duplex, "new", 1}:    {Code: CodeUnknownMethod},
+			{Source, "v", 1}:      {Code: codeVersion},
+			{Sink, "v", 2}:        {Code: codeUnknownMethod},
+			{99, "v", 2}:          {Code: codeUnknownMethod},
+			{Duplex, "new", 1}:    {Code: codeUnknownMethod},
 			{Duplex, "secret", 1}: {CodeDenied, "members only"},
 		} {
 			_, err := a.Open(t.Context(), b.self, h)
@@ -228,11 +228,11 @@ func TestNegotiationAndRefusals(t *testing.T) {
 
 func TestMessageLimit(t *testing.T) {
 	withStream(t, Duplex, func(t *testing.T, near, far *Stream) {
-		assert.ErrorIs(t, near.Send(make([]byte, MaxMessage+1)), ErrTooLarge)
+		assert.ErrorIs(t, near.Send(make([]byte, maxMessage+1)), errTooLarge)
 		_, err := near.Write([]byte{1, 0, 0, 1})
 		require.NoError(t, err)
 		_, err = far.Next()
-		assert.ErrorIs(t, err, ErrTooLarge)
+		assert.ErrorIs(t, err, errTooLarge)
 		_, err = near.Next()
 		assert.True(t, hasCode(err, CodeProtocol), err)
 	})
@@ -247,10 +247,10 @@ func TestNextGoesOnAfterADeadline(t *testing.T) {
 		assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
 		assert.Less(t, cap(far.messages.partial), 2*maxFrame, "memory follows the bytes, not the prefix")
 
-		rest := io.LimitReader(rand.NewChaCha8([32]byte{}), MaxMessage-1)
-		message, err := far.messages.next(rest, MaxMessage)
+		rest := io.LimitReader(rand.NewChaCha8([32]byte{}), maxMessage-1)
+		message, err := far.messages.next(rest, maxMessage)
 		require.NoError(t, err)
-		assert.Equal(t, MaxMessage, len(message)) //nolint:testifylint // Len would print it all.
+		assert.Equal(t, maxMessage, len(message)) //nolint:testifylint // Len would print it all.
 		assert.Equal(t, byte('a'), message[0])
 	})
 }

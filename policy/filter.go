@@ -106,7 +106,7 @@ func (f *Filter) count(r Reason) bool {
 func (v *view) judge(id *identity.ID, sender side, packet []byte) Reason {
 	var h header
 	if h.readAddresses(packet) != len(packet) {
-		return Malformed
+		return malformed
 	}
 	p := v.peer(id)
 	if p == nil {
@@ -159,7 +159,7 @@ func (v *view) direct(p *peer, h *header, sender side) bool {
 // misplaced is the reason for an address that does not belong on its side.
 func misplaced(s, sender side) Reason {
 	if s == sender {
-		return WrongSource
+		return wrongSource
 	}
-	return WrongDestination
+	return wrongDestination
 }

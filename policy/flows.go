@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// MaxFlows is how many flows with one peer are remembered for packets that
+	// maxFlows is how many flows with one peer are remembered for packets that
 	// it sent, and as many again for packets sent to it. Past that, a new flow
 	// takes the place of an idle one.
-	MaxFlows = 8192
+	maxFlows = 8192
 	// maxFragmented is how many fragmented packets may be under way with a peer.
 	maxFragmented = 64
 	// evictionSample is among how many flows the idlest is looked for.
@@ -146,7 +146,7 @@ func (t *flowTable) put(f *flow) {
 		t.flows, t.sweeper = map[flowKey]*flow{}, time.AfterFunc(sweepInterval, t.sweep)
 	}
 	t.remove(f.key)
-	if t.shares[f.payer] == MaxFlows {
+	if t.shares[f.payer] == maxFlows {
 		t.remove(t.idlest(f.payer))
 	}
 	t.flows[f.key] = f

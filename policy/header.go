@@ -102,9 +102,9 @@ func checkOptions(options []byte) Reason {
 		case options[0] == padding:
 			options = options[1:]
 		case options[0] == looseRoute || options[0] == strictRoute:
-			return SourceRouted
+			return sourceRouted
 		case len(options) < 2 || options[1] < 2 || int(options[1]) > len(options):
-			return Malformed
+			return malformed
 		default:
 			options = options[options[1]:]
 		}
@@ -117,22 +117,22 @@ func (h *header) readIPv6(p []byte) Reason {
 	for n := 0; h.protocol.isExtension() && h.role != roleFragment; n++ {
 		kind, ext := h.protocol, h.payload
 		if n == maxExtensions || len(ext) < 8 {
-			return Malformed
+			return malformed
 		}
 		size := 8 + 8*int(ext[1])
 		switch h.protocol = protocol(ext[0]); {
 		case kind == extRouting && ext[3] != 0: // segments left
-			return SourceRouted
+			return sourceRouted
 		case kind == extAuth:
 			size = 8 + 4*int(ext[1])
 		case kind == extFragment:
 			size = 8
 			if h.fragmented || h.fragment(binary.BigEndian.Uint32(ext[4:]), int(binary.BigEndian.Uint16(ext[2:])&^7)) != pass {
-				return Malformed
+				return malformed
 			}
 		}
 		if size > len(ext) {
-			return Malformed
+			return malformed
 		}
 		h.payload = ext[size:]
 	}
@@ -150,7 +150,7 @@ func (h *header) fragment(id uint32, offset int) Reason {
 		return pass
 	}
 	if h.role = roleFragment; h.protocol == protoTCP && offset < tcpHeaderLen {
-		return Malformed
+		return malformed
 	}
 	return pass
 }
@@ -160,21 +160,21 @@ func (h *header) readTransport(quoted bool) Reason {
 	switch h.protocol {
 	case protoTCP, protoUDP:
 		if len(p) < leadLen {
-			return Malformed
+			return malformed
 		}
 		h.srcPort, h.dstPort = binary.BigEndian.Uint16(p), binary.BigEndian.Uint16(p[2:])
 		if h.protocol == protoUDP || quoted {
 			return pass
 		}
 		if len(p) < tcpHeaderLen {
-			return Malformed
+			return malformed
 		}
 		if h.flags = p[13]; h.flags&(tcpSYN|tcpACK) == tcpSYN {
 			h.role = roleOpener
 		}
 	case protoICMP, protoICMPv6:
 		if len(p) < leadLen || h.is4() != (h.protocol == protoICMP) {
-			return Malformed
+			return malformed
 		}
 		h.readICMP(p)
 	}

@@ -1,7 +1,7 @@
 package policy
 
 // A ruleSet has a bit for each rule.
-type ruleSet [(MaxRules + 63) / 64]uint64
+type ruleSet [(maxRules + 63) / 64]uint64
 
 // A chunk is a word of a ruleSet that is not zero.
 type chunk struct {

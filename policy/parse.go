@@ -9,8 +9,8 @@ import (
 // Limits of a policy. Lists do not nest, and neither do groups.
 const (
 	MaxSize  = 4 << 20 // bytes of UTF-8
-	MaxRules = 20_000
-	MaxTests = 20_000
+	maxRules = 20_000
+	maxTests = 20_000
 )
 
 // A Policy is a parsed file, which knows nothing of the session's members. It
@@ -81,11 +81,11 @@ func (p *parser) parse(sections []section) {
 		switch name := s.name.text; {
 		case p.problems.full():
 			return
-		case name == "allow" && len(p.rules) == MaxRules:
-			p.problems.add(s.name.line, "a policy can have %d rules at most; merge some with groups and tags", MaxRules)
+		case name == "allow" && len(p.rules) == maxRules:
+			p.problems.add(s.name.line, "a policy can have %d rules at most; merge some with groups and tags", maxRules)
 			return
-		case name == "test" && len(p.tests) == MaxTests:
-			p.problems.add(s.name.line, "a policy can have %d tests at most", MaxTests)
+		case name == "test" && len(p.tests) == maxTests:
+			p.problems.add(s.name.line, "a policy can have %d tests at most", maxTests)
 			return
 		case name == "allow":
 			p.rule(s)

@@ -61,7 +61,7 @@ func TestProblemsHaveALineAndAFix(t *testing.T) {
 		{"tcp:22", "tcp:5432", `line 10: the test fails: rule 1, on line 5`},
 		{`expect = "deny"`, "", `line 10: .*lacks "expect"`},
 		{`"deny"` + "\n", `["deny"`, `line 14: .*not TOML`},
-		{"# Who", strings.Repeat(allow("*", "*", "*"), MaxRules+1) + "#", `20000 rules at most`},
+		{"# Who", strings.Repeat(allow("*", "*", "*"), maxRules+1) + "#", `20000 rules at most`},
 		{"# Who", strings.Repeat("#", MaxSize), `4 MiB`},
 	} {
 		p, problems := Parse(strings.Replace(sample, c.right, c.wrong, 1))

@@ -6,28 +6,28 @@ type Reason uint8
 // The reasons.
 const (
 	pass             Reason = iota
-	Malformed               // not a whole IPv4 or IPv6 packet, or its headers hide its ports
-	WrongSource             // the sender does not answer for the source
-	WrongDestination        // the receiver does not answer for the destination
-	NoRule                  // no rule allows it, and it is no reply
-	Revoked                 // its connection was allowed, and no longer is
-	NotAReply               // from a subnet or the internet, unasked
-	UnrelatedError          // an ICMP error about no open flow
-	StrayFragment           // the first fragment of its packet did not pass
-	SourceRouted            // it asks to travel on from its destination
+	malformed               // not a whole IPv4 or IPv6 packet, or its headers hide its ports
+	wrongSource             // the sender does not answer for the source
+	wrongDestination        // the receiver does not answer for the destination
+	noRule                  // no rule allows it, and it is no reply
+	revoked                 // its connection was allowed, and no longer is
+	notAReply               // from a subnet or the internet, unasked
+	unrelatedError          // an ICMP error about no open flow
+	strayFragment           // the first fragment of its packet did not pass
+	sourceRouted            // it asks to travel on from its destination
 	reasons
 )
 
 var reasonNames = [reasons]string{
-	Malformed:        "malformed",
-	WrongSource:      "wrong_source",
-	WrongDestination: "wrong_destination",
-	NoRule:           "no_rule",
-	Revoked:          "revoked",
-	NotAReply:        "not_a_reply",
-	UnrelatedError:   "unrelated_error",
-	StrayFragment:    "stray_fragment",
-	SourceRouted:     "source_routed",
+	malformed:        "malformed",
+	wrongSource:      "wrong_source",
+	wrongDestination: "wrong_destination",
+	noRule:           "no_rule",
+	revoked:          "revoked",
+	notAReply:        "not_a_reply",
+	unrelatedError:   "unrelated_error",
+	strayFragment:    "stray_fragment",
+	sourceRouted:     "source_routed",
 }
 
 // String returns the reason's name in counters and logs, which never changes.

@@ -25,7 +25,7 @@ func (v *view) track(p *peer, h *header, sender side) Reason {
 		return v.related(p, h, sender)
 	case h.role == roleFragment:
 		if !slices.Contains(p.table.fragments, h.fragmentKey()) {
-			return StrayFragment
+			return strayFragment
 		}
 		return pass
 	case f == nil:
@@ -35,7 +35,7 @@ func (v *view) track(p *peer, h *header, sender side) Reason {
 		return pass
 	case h.protocol == protoTCP:
 		f.idle = 0 // remembered, so that it is not taken up again the other way round
-		return Revoked
+		return revoked
 	}
 	return v.open(p, &key, ends, h, sender)
 }
@@ -82,9 +82,9 @@ func (v *view) open(p *peer, key *flowKey, ends [2]place, h *header, sender side
 		p.table.put(f)
 		return pass
 	case ends[sender].member == nil:
-		return NotAReply
+		return notAReply
 	}
-	return NoRule
+	return noRule
 }
 
 // fromServer reports whether a segment of a TCP connection that we do not know,
@@ -100,12 +100,12 @@ func (h *header) fromServer() bool {
 func (v *view) related(p *peer, h *header, sender side) Reason {
 	var quoted header
 	if quoted.readAddresses(h.payload) < 0 || quoted.readRest(h.payload, true) != pass || !slices.Equal(quoted.src(), h.dst()) {
-		return UnrelatedError
+		return unrelatedError
 	}
 	var key flowKey
 	key.set(&quoted, sender.other())
 	if f := p.table.flows[key]; f == nil || !v.stillAllowed(p, &key, f) {
-		return UnrelatedError
+		return unrelatedError
 	}
 	return pass
 }

@@ -28,14 +28,12 @@ type Checkup struct {
 	Public netip.Addr
 	// Open is set if a datagram from a port that we never sent to gets in.
 	Open bool
-	// Routers is how many we pass before the internet; 0 if unknown.
-	Routers int
 	// MTU is the largest IP packet, of the sizes tried, that reached the server.
 	MTU int
 }
 
-// ErrNoVantage means that no server on the internet answers by UDP over IPv4.
-var ErrNoVantage = errors.New("no rendezvous on the internet answers by UDP over IPv4")
+// errNoVantage means that no server on the internet answers by UDP over IPv4.
+var errNoVantage = errors.New("no rendezvous on the internet answers by UDP over IPv4")
 
 const ipv4AndUDP = 20 + 8
 
@@ -45,7 +43,7 @@ func (s *Socket) Checkup(ctx context.Context) (Checkup, error) {
 	var started bool
 	s.do(func(m *machine) { started = m.startCheckup(func(c Checkup) { result = &c }) })
 	if !started {
-		return Checkup{}, ErrNoVantage
+		return Checkup{}, errNoVantage
 	}
 	if err := s.await(ctx, func(*machine) bool { return result != nil }); err != nil {
 		return Checkup{}, err
@@ -74,11 +72,11 @@ func (m *machine) startCheckup(done func(Checkup)) bool {
 
 func (m *machine) readCheckup(sv *survey) Checkup {
 	found := sv.mapping()
-	c := Checkup{Public: found.addr.Addr(), Routers: max(m.place.ttl-1, 0), NAT: map[pb.PunchOffer_Mapping]NAT{
+	c := Checkup{Public: found.addr.Addr(), NAT: map[pb.PunchOffer_Mapping]NAT{
 		pb.PunchOffer_STABLE: NATStable, pb.PunchOffer_SEQUENTIAL: NATSequential, pb.PunchOffer_RANDOM: NATRandom,
 	}[found.kind]}
 	if slices.ContainsFunc(m.place.local, func(local netip.AddrPort) bool { return local.Addr() == c.Public }) {
-		c.NAT, c.Routers = NATNone, 0
+		c.NAT = NATNone
 	}
 	for _, ask := range sv.asks {
 		if ask.seen.IsValid() {

@@ -171,10 +171,10 @@ func TestNoSprayWithoutLeave(t *testing.T) {
 func TestCheckup(t *testing.T) {
 	for kind, want := range map[simnet.Kind]Checkup{
 		simnet.Public:     {NAT: NATNone, Open: true},
-		simnet.Cone:       {NAT: NATStable, Open: true, Routers: 1},
-		simnet.Home:       {NAT: NATStable, Routers: 1},
-		simnet.Sequential: {NAT: NATSequential, Routers: 1},
-		simnet.Random:     {NAT: NATRandom, Routers: 1},
+		simnet.Cone:       {NAT: NATStable, Open: true},
+		simnet.Home:       {NAT: NATStable},
+		simnet.Sequential: {NAT: NATSequential},
+		simnet.Random:     {NAT: NATRandom},
 	} {
 		simulate(t, 1, func(w *world) {
 			a := w.node(w.Host("a", kind))

@@ -181,7 +181,7 @@ func (t *bindings) open(n *node, run *boot, source *source, now time.Time) {
 
 	if before != nil && before.seat != nil {
 		if first, _ := n.running(); first == b {
-			before.seat.vacate(ErrCloned)
+			before.seat.vacate(errCloned)
 		} else {
 			nudge(before.seat.wake)
 		}

@@ -131,10 +131,10 @@ func (c *Client) set(next state) {
 func (c *Client) Err() error { return c.current().err }
 
 // Cloned reports whether the server sees another running machine with this
-// node's key. The one that started later is also refused, with [ErrCloned].
+// node's key. The one that started later is also refused, with [errCloned].
 func (c *Client) Cloned() bool {
 	now := c.current()
-	return now.cloned || errors.Is(now.err, ErrCloned)
+	return now.cloned || errors.Is(now.err, errCloned)
 }
 
 // Ready waits until the node is registered or refused. It outwaits a refusal

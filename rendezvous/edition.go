@@ -59,7 +59,7 @@ func (s *Server) merge(session *session, update roster.Update) error {
 	}
 	if err != nil {
 		s.log.Debug("rendezvous refused a roster", "session", session.id, "err", err)
-		return errors.Join(ErrBadRoster, err)
+		return errors.Join(errBadRoster, err)
 	}
 	if before != nil && after.Roster == before.Roster {
 		return nil
@@ -75,7 +75,7 @@ func (s *Server) merge(session *session, update roster.Update) error {
 		}
 	}
 	if members > maxMembers {
-		return ErrFull
+		return errFull
 	}
 	session.adopt(after, removes)
 	return nil

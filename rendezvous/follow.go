@@ -48,7 +48,7 @@ func plain(err error) error {
 		return refusal
 	}
 	if failure, ok := errors.AsType[*quic.TransportError](err); ok && failure.ErrorCode == quic.ConnectionRefused {
-		return ErrBusy
+		return errBusy
 	}
 	if errors.Is(err, errWrongServer) {
 		return errWrongServer
@@ -265,7 +265,7 @@ func (f *follower) handle(x exchange, n news) (err error) {
 func (f *follower) upload(x exchange, wanted *pb.RosterWanted) error {
 	since, err := decodeHead(wanted.GetSince())
 	if err != nil || f.offered == nil {
-		return errors.Join(ErrBadRequest, err)
+		return errors.Join(errBadRequest, err)
 	}
 	update := f.offered.Since(since)
 	return x.sendRoster(parcelOf(f.offered, update), update)

@@ -129,7 +129,7 @@ func TestEarlierCloneKeepsItsSeat(t *testing.T) {
 			time.Sleep(2 * wire.HelloInterval)
 			assert.NoError(w, original.Err())
 			assert.True(w, original.Cloned())
-			assert.ErrorIs(w, clone.Err(), ErrCloned)
+			assert.ErrorIs(w, clone.Err(), errCloned)
 			assert.True(w, w.presence(host)[key.ID()].Cloned)
 			assert.True(w, w.reaches(host, original))
 			assert.False(w, w.reaches(clone, host))

@@ -135,7 +135,7 @@ func TestSessionsAreBounded(t *testing.T) {
 			}
 		})
 		host := w.start(w.hostKey, w.roster, nil)
-		assert.ErrorIs(w, host.Ready(w.within(time.Second)), ErrFull)
+		assert.ErrorIs(w, host.Ready(w.within(time.Second)), errFull)
 		w.locked(func() {
 			clear(w.server.sessions[identity.Session{}].seats)
 			_, err := w.server.openSession(w.session)
@@ -157,7 +157,7 @@ func TestMembersAreBoundedOverAllRosters(t *testing.T) {
 			}
 		})
 		late, update := &session{id: w.session}, w.roster.Since(roster.Head{})
-		assert.ErrorIs(w, w.server.merge(late, update), ErrFull)
+		assert.ErrorIs(w, w.server.merge(late, update), errFull)
 		w.locked(func() { delete(w.server.sessions, identity.Session{}) })
 		assert.NoError(w, w.server.merge(late, update))
 	})
@@ -174,7 +174,7 @@ func TestStrangersUploadsAreBounded(t *testing.T) {
 			r := registration{server: w.server, session: &session{turn: make(chan struct{}, 1)}}
 			done, err := r.awaitTurn(w.Context(), false)
 			if n == maxUploads {
-				assert.ErrorIs(w, err, ErrBusy)
+				assert.ErrorIs(w, err, errBusy)
 			} else if assert.NoError(w, err) {
 				defer done()
 			}

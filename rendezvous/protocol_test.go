@@ -14,7 +14,7 @@ import (
 
 func TestFraming(t *testing.T) {
 	var stream bytes.Buffer
-	require.NoError(t, writeMessage(&stream, ErrWrongToken.reply()))
+	require.NoError(t, writeMessage(&stream, errWrongToken.reply()))
 	assert.Equal(t, "040a020804", hex.EncodeToString(stream.Bytes()))
 
 	var reply pb.RendezvousReply
@@ -22,7 +22,7 @@ func TestFraming(t *testing.T) {
 	assert.Error(t, readMessage(bytes.NewReader(stream.Bytes()), &reply, 3), "over the limit")
 	stream.WriteString("rest")
 	require.NoError(t, readMessage(&stream, &reply, 4))
-	assert.Equal(t, ErrWrongToken, Refusal(reply.GetRefusal().GetCode()))
+	assert.Equal(t, errWrongToken, Refusal(reply.GetRefusal().GetCode()))
 	assert.Equal(t, "rest", stream.String())
 }
 

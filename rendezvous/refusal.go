@@ -12,33 +12,34 @@ type Refusal int32
 
 // The refusals that this version knows.
 const (
-	ErrBadRequest     = Refusal(pb.RendezvousRefusal_BAD_REQUEST)
-	ErrBusy           = Refusal(pb.RendezvousRefusal_BUSY)
-	ErrFull           = Refusal(pb.RendezvousRefusal_FULL)
-	ErrWrongToken     = Refusal(pb.RendezvousRefusal_WRONG_TOKEN)
-	ErrUnknownSession = Refusal(pb.RendezvousRefusal_UNKNOWN_SESSION)
-	ErrUnknownInvite  = Refusal(pb.RendezvousRefusal_UNKNOWN_INVITE)
-	ErrHostOffline    = Refusal(pb.RendezvousRefusal_HOST_OFFLINE)
-	ErrNotMember      = Refusal(pb.RendezvousRefusal_NOT_MEMBER)
-	ErrRemoved        = Refusal(pb.RendezvousRefusal_REMOVED)
-	ErrCloned         = Refusal(pb.RendezvousRefusal_CLONED)
-	ErrPeerOffline    = Refusal(pb.RendezvousRefusal_PEER_OFFLINE)
-	ErrBadRoster      = Refusal(pb.RendezvousRefusal_BAD_ROSTER)
+	ErrUnknownInvite = Refusal(pb.RendezvousRefusal_UNKNOWN_INVITE)
+	ErrHostOffline   = Refusal(pb.RendezvousRefusal_HOST_OFFLINE)
+	ErrRemoved       = Refusal(pb.RendezvousRefusal_REMOVED)
+
+	errBadRequest     = Refusal(pb.RendezvousRefusal_BAD_REQUEST)
+	errBusy           = Refusal(pb.RendezvousRefusal_BUSY)
+	errFull           = Refusal(pb.RendezvousRefusal_FULL)
+	errWrongToken     = Refusal(pb.RendezvousRefusal_WRONG_TOKEN)
+	errUnknownSession = Refusal(pb.RendezvousRefusal_UNKNOWN_SESSION)
+	errNotMember      = Refusal(pb.RendezvousRefusal_NOT_MEMBER)
+	errCloned         = Refusal(pb.RendezvousRefusal_CLONED)
+	errPeerOffline    = Refusal(pb.RendezvousRefusal_PEER_OFFLINE)
+	errBadRoster      = Refusal(pb.RendezvousRefusal_BAD_ROSTER)
 )
 
 var refusalWords = map[Refusal]string{
-	ErrBadRequest:     "the rendezvous did not understand the request; bring it and this machine to the same version of tunneld",
-	ErrBusy:           "the rendezvous is busy; try again in a moment",
-	ErrFull:           "the rendezvous is full; try again later, or use another",
-	ErrWrongToken:     "the rendezvous does not accept this locator's token; use the locator that `tunneld rendezvous` prints on that server",
-	ErrUnknownSession: "the rendezvous does not know this session; check that its host is up, with `tunneld status` there",
+	errBadRequest:     "the rendezvous did not understand the request; bring it and this machine to the same version of tunneld",
+	errBusy:           "the rendezvous is busy; try again in a moment",
+	errFull:           "the rendezvous is full; try again later, or use another",
+	errWrongToken:     "the rendezvous does not accept this locator's token; use the locator that `tunneld rendezvous` prints on that server",
+	errUnknownSession: "the rendezvous does not know this session; check that its host is up, with `tunneld status` there",
 	ErrUnknownInvite:  "the session does not know this invite; ask its host for a new one, from `tunneld invite`",
 	ErrHostOffline:    "the session's host is offline, and only it can admit a machine; run `tunneld up` there, then try again",
-	ErrNotMember:      "the rendezvous does not know this machine as a member of the session; check that the host is up",
+	errNotMember:      "the rendezvous does not know this machine as a member of the session; check that the host is up",
 	ErrRemoved:        "this machine was removed from the session; ask its host for a new invite",
-	ErrCloned:         "another running machine has this machine's key, as after cloning a disk; on the copy, run `tunneld leave --local` and join with a new invite",
-	ErrPeerOffline:    "the peer is not registered with the rendezvous; check that tunneld is up there",
-	ErrBadRoster:      "the rendezvous cannot verify this session's roster; bring it and the host to the same version of tunneld",
+	errCloned:         "another running machine has this machine's key, as after cloning a disk; on the copy, run `tunneld leave --local` and join with a new invite",
+	errPeerOffline:    "the peer is not registered with the rendezvous; check that tunneld is up there",
+	errBadRoster:      "the rendezvous cannot verify this session's roster; bring it and the host to the same version of tunneld",
 }
 
 func (r Refusal) Error() string {
@@ -51,12 +52,12 @@ func (r Refusal) Error() string {
 // passing reports whether r is likely to end within moments, as when the
 // host's news has yet to reach the server.
 func (r Refusal) passing() bool {
-	return r == ErrBusy || r == ErrUnknownSession || r == ErrUnknownInvite || r == ErrNotMember
+	return r == errBusy || r == errUnknownSession || r == ErrUnknownInvite || r == errNotMember
 }
 
 // lasting reports whether it takes a person to end r.
 func (r Refusal) lasting() bool {
-	return r == ErrWrongToken || r == ErrRemoved || r == ErrBadRoster || r == ErrBadRequest
+	return r == errWrongToken || r == ErrRemoved || r == errBadRoster || r == errBadRequest
 }
 
 func (r Refusal) reply() *pb.RendezvousReply {

@@ -31,7 +31,7 @@ type registration struct {
 func (s *Server) register(ctx context.Context, b *binding, x exchange, request *pb.Registration, hosting bool) error {
 	head, err := decodeHead(request.GetHead())
 	if err != nil || len(request.GetSession()) != len(identity.Session{}) {
-		return ErrBadRequest
+		return errBadRequest
 	}
 	r := &registration{exchange: x, server: s, binding: b, request: request, holder: len(request.Head) > 0, stated: head, sent: head}
 	if err := r.findSession(hosting); err != nil {
@@ -50,7 +50,7 @@ func (s *Server) register(ctx context.Context, b *binding, x exchange, request *
 func (r *registration) findSession(hosting bool) (err error) {
 	s, id, node := r.server, identity.Session(r.request.Session), r.binding.node
 	if hosting && (!r.holder || identity.SessionOf(node.id) != id) {
-		return ErrBadRequest
+		return errBadRequest
 	}
 	granted := s.granted(id, r.request.Grant)
 
@@ -58,16 +58,16 @@ func (r *registration) findSession(hosting bool) (err error) {
 	defer s.mu.Unlock()
 	r.binding.extend(registerGrace)
 	if first, _ := node.running(); first != r.binding {
-		return ErrCloned
+		return errCloned
 	}
 	switch r.session = s.sessions[id]; {
 	case r.holder && granted:
 		r.session, err = s.openSession(id)
 		return err
 	case r.holder && (hosting || r.session == nil || !r.session.edition.has(node.id)):
-		return ErrWrongToken
+		return errWrongToken
 	case r.session == nil || r.session.edition == nil:
-		return ErrUnknownSession
+		return errUnknownSession
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func (r *registration) reconcile(ctx context.Context, hosting bool) error {
 		defer done()
 	}
 	err := r.upload()
-	if errors.Is(err, ErrBadRoster) && before.has(id) {
+	if errors.Is(err, errBadRoster) && before.has(id) {
 		return nil // on a fork, or with a damaged copy, it is a member still
 	}
 	return err
@@ -123,7 +123,7 @@ func (r *registration) awaitTurn(ctx context.Context, member bool) (func(), erro
 	select {
 	case r.session.turn <- struct{}{}:
 	case <-time.After(registerGrace / 2):
-		return nil, ErrBusy
+		return nil, errBusy
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -141,7 +141,7 @@ func (r *registration) awaitTurn(ctx context.Context, member bool) (func(), erro
 		return func() { <-r.server.uploads; done() }, nil
 	default:
 		done()
-		return nil, ErrBusy
+		return nil, errBusy
 	}
 }
 
@@ -165,7 +165,7 @@ func (r *registration) upload() error {
 		return err
 	}
 	if parcel.Size > maxUpdate {
-		return ErrFull
+		return errFull
 	}
 	s.mu.Lock()
 	r.binding.extend(uploadTimeout)
@@ -199,7 +199,7 @@ func (r *registration) merge(update roster.Update) error {
 // takeSeat seats the node, or renews its seat and takes over from its last feed.
 func (r *registration) takeSeat() (*seat, chan struct{}, error) {
 	s, b := r.server, r.binding
-	inviteKey, passErr := identity.ID{}, error(ErrNotMember)
+	inviteKey, passErr := identity.ID{}, error(errNotMember)
 	if !r.holder {
 		inviteKey, passErr = invite.CheckPass(r.request.Pass, b.node.id, r.session.id)
 	}
@@ -207,10 +207,10 @@ func (r *registration) takeSeat() (*seat, chan struct{}, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if first, _ := b.node.running(); first != b {
-		return nil, nil, ErrCloned
+		return nil, nil, errCloned
 	}
 	if s.sessions[r.session.id] != r.session || r.session.edition == nil {
-		return nil, nil, ErrUnknownSession
+		return nil, nil, errUnknownSession
 	}
 	v, err := r.standing(inviteKey, passErr == nil)
 	if err != nil {
@@ -239,7 +239,7 @@ func (r *registration) standing(inviteKey identity.ID, passed bool) (*visit, err
 	case !member && e.Removed(b.node.id):
 		return nil, ErrRemoved
 	case r.holder:
-		return nil, ErrNotMember
+		return nil, errNotMember
 	case !member && (!passed || !invited):
 		return nil, ErrUnknownInvite
 	case r.session.hostSeat() == nil:
@@ -247,7 +247,7 @@ func (r *registration) standing(inviteKey identity.ID, passed bool) (*visit, err
 	case member: // it crashed between being admitted and storing the roster
 		return nil, nil
 	case b.seat == nil && !r.session.roomToVisit(inviteKey):
-		return nil, ErrBusy
+		return nil, errBusy
 	}
 	return &visit{invite: inviteKey, bytes: visitorPace.limiter()}, nil
 }

@@ -31,7 +31,7 @@ func (s *Server) bindingAt(addr net.Addr) *binding {
 // allowHandshake refuses a connection before it costs any cryptography.
 func (s *Server) allowHandshake(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
 	if b := s.bindingAt(client.RemoteAddr); b == nil || !b.redials.Allow() || !s.handshakes.Allow() {
-		return nil, ErrBusy
+		return nil, errBusy
 	}
 	return ctx, nil
 }
@@ -95,7 +95,7 @@ func (s *Server) dispatch(ctx context.Context, b *binding, x exchange) error {
 	var request pb.RendezvousRequest
 	_ = x.SetReadDeadline(time.Now().Add(requestTimeout))
 	if readMessage(x, &request, maxRequest) != nil {
-		return ErrBadRequest
+		return errBadRequest
 	}
 	switch kind := request.Kind.(type) {
 	case *pb.RendezvousRequest_HostSession:
@@ -116,22 +116,22 @@ func (s *Server) dispatch(ctx context.Context, b *binding, x exchange) error {
 		b.requests.ReserveN(time.Now(), min(len(list.Entries)/entriesPerRequest, requestPace.burst))
 		return x.send(&pb.RendezvousReply{Kind: &pb.RendezvousReply_Presence{Presence: list}})
 	}
-	return ErrBadRequest
+	return errBadRequest
 }
 
 func (s *Server) locate(b *binding, request *pb.LocateRequest) (*pb.NodeLocation, error) {
 	id, err := identity.IDFromBytes(request.GetNode())
 	if err != nil {
-		return nil, ErrBadRequest
+		return nil, errBadRequest
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if !b.seat.member() {
-		return nil, ErrNotMember
+		return nil, errNotMember
 	}
 	peer := b.seat.session.seats[wire.TagOf(id)]
 	if !peer.member() || peer.binding.node.id != id {
-		return nil, ErrPeerOffline
+		return nil, errPeerOffline
 	}
 	return &pb.NodeLocation{Observed: peer.binding.route.observed(), Private: encodeAddrs(peer.private)}, nil
 }
@@ -140,7 +140,7 @@ func (s *Server) presence(b *binding) (*pb.PresenceList, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if !b.seat.member() {
-		return nil, ErrNotMember
+		return nil, errNotMember
 	}
 	session, now := b.seat.session, time.Now()
 	list := &pb.PresenceList{Entries: make([]*pb.PresenceList_Entry, 0, len(session.seats)+len(session.departed))}

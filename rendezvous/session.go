@@ -78,11 +78,11 @@ func (s *session) seatFor(b *binding, v *visit) *seat {
 		return b.seat
 	}
 	if b.seat != nil {
-		b.seat.vacate(ErrBadRequest)
+		b.seat.vacate(errBadRequest)
 	}
 	id := b.node.id
 	if rival := s.seats[wire.TagOf(id)]; rival != nil {
-		rival.vacate(ErrCloned)
+		rival.vacate(errCloned)
 	}
 	if v != nil {
 		s.visitors++
@@ -134,7 +134,7 @@ func (s *session) adopt(e *edition, removes bool) {
 		case !admitted && e.Removed(id):
 			st.vacate(ErrRemoved)
 		case !admitted && st.member(): // a restored host does not know it
-			st.vacate(ErrNotMember)
+			st.vacate(errNotMember)
 		}
 		nudge(st.wake)
 	}
@@ -174,7 +174,7 @@ func (s *Server) openSession(id identity.Session) (*session, error) {
 			}
 		}
 		if oldest == nil {
-			return nil, ErrFull
+			return nil, errFull
 		}
 		delete(s.sessions, oldest.id)
 	}

@@ -30,7 +30,7 @@ func TestMembersFindEachOther(t *testing.T) {
 		require.NoError(w, m.Client.Close())
 		assert.False(w, w.presence(host)[m.id].Online, "it said goodbye")
 		_, err = host.Locate(w.Context(), m.id)
-		assert.ErrorIs(w, err, ErrPeerOffline)
+		assert.ErrorIs(w, err, errPeerOffline)
 	})
 }
 
@@ -65,9 +65,9 @@ func TestVisitorReachesOnlyTheHostUntilAdmitted(t *testing.T) {
 		assert.False(w, w.reaches(v, m))
 		assert.False(w, w.reaches(m, v))
 		_, err := v.Locate(w.Context(), host.id)
-		assert.ErrorIs(w, err, ErrNotMember)
+		assert.ErrorIs(w, err, errNotMember)
 		_, err = v.Presence(w.Context())
-		assert.ErrorIs(w, err, ErrNotMember)
+		assert.ErrorIs(w, err, errNotMember)
 
 		w.admit(joiner)
 		w.publish(host)
@@ -84,7 +84,7 @@ func TestVisitorReachesOnlyTheHostUntilAdmitted(t *testing.T) {
 func TestVisitorsRefusals(t *testing.T) {
 	simulate(t, func(w *world) {
 		early := w.visitor(w.invite)
-		assert.ErrorIs(w, early.Ready(w.within(20*time.Second)), ErrUnknownSession)
+		assert.ErrorIs(w, early.Ready(w.within(20*time.Second)), errUnknownSession)
 		host := w.host()
 		w.ready(early)
 
@@ -96,7 +96,7 @@ func TestVisitorsRefusals(t *testing.T) {
 		thief := w.start(identity.NewKey(), nil, w.invite.Pass(early.id))
 		assert.ErrorIs(w, thief.Ready(w.within(time.Second)), ErrUnknownInvite)
 		stranger := w.start(identity.NewKey(), w.roster, nil)
-		assert.ErrorIs(w, stranger.Ready(w.within(time.Second)), ErrNotMember)
+		assert.ErrorIs(w, stranger.Ready(w.within(time.Second)), errNotMember)
 		assert.False(w, w.reaches(stranger, host))
 
 		host.Client.Close()
@@ -111,7 +111,7 @@ func TestVisitorsAreBoundedPerInvite(t *testing.T) {
 		for range maxInviteVisitors {
 			w.ready(w.visitor(w.invite))
 		}
-		assert.ErrorIs(w, w.visitor(w.invite).Ready(w.within(time.Second)), ErrBusy)
+		assert.ErrorIs(w, w.visitor(w.invite).Ready(w.within(time.Second)), errBusy)
 		w.ready(w.visitor(other))
 	})
 }
@@ -120,7 +120,7 @@ func TestHostingNeedsTheTokenUnlessOpen(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.entry.Grant = w.server.Locator().For(identity.Session{1}).Grant
 		refused := w.start(w.hostKey, w.roster, nil)
-		assert.ErrorIs(w, refused.Ready(w.Context()), ErrWrongToken)
+		assert.ErrorIs(w, refused.Ready(w.Context()), errWrongToken)
 		refused.Client.Close()
 
 		w.server.Close()
@@ -196,7 +196,7 @@ func TestOversizedRequestIsRefused(t *testing.T) {
 		host := w.host()
 		for _, request := range []*pb.RendezvousRequest{{}, {Kind: &pb.RendezvousRequest_Locate{Locate: locate}}} {
 			_, err := host.ask(w.Context(), request)
-			assert.ErrorIs(w, err, ErrBadRequest)
+			assert.ErrorIs(w, err, errBadRequest)
 		}
 		assert.Len(w, w.presence(host), 1)
 	})

@@ -91,7 +91,7 @@ func awaitFree(name string) error {
 			return explain(unix.EBUSY, name)
 		case time.Now().After(deadline):
 			return fmt.Errorf("%w: another tunneld is using %s; stop it, or choose another name with --interface",
-				ErrNameTaken, name)
+				errNameTaken, name)
 		}
 	}
 }
@@ -152,7 +152,7 @@ func explain(err error, name string) error {
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w: run tunneld as root (with sudo), or give it CAP_NET_ADMIN", ErrPermission)
 	case errors.Is(err, unix.EBUSY):
-		return fmt.Errorf("%w: this machine already has a %s; choose another name with --interface", ErrNameTaken, name)
+		return fmt.Errorf("%w: this machine already has a %s; choose another name with --interface", errNameTaken, name)
 	default:
 		return fmt.Errorf("create interface %s: %w", name, err)
 	}

@@ -23,3 +23,5 @@ func OpenWithoutOffloads(c Config) (*Interface, error) {
 		return unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, 1<<30) // no such offload
 	})
 }
+
+var ErrNameTaken = errNameTaken

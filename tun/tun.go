@@ -15,17 +15,17 @@ import (
 	wgtun "golang.zx2c4.com/wireguard/tun"
 )
 
-// The range of Config.MTU. Below MinMTU the kernel takes IPv6 off an interface.
+// The range of Config.MTU. Below minMTU the kernel takes IPv6 off an interface.
 const (
-	MinMTU = 1280
-	MaxMTU = 9000
+	minMTU = 1280
+	maxMTU = 9000
 )
 
 // Open and Check wrap these in errors that say what to do next.
 var (
 	ErrPermission  = errors.New("no permission to create a network interface")
 	ErrUnavailable = errors.New("TUN interfaces are not available")
-	ErrNameTaken   = errors.New("the interface name is taken")
+	errNameTaken   = errors.New("the interface name is taken")
 	ErrInvalidName = errors.New("invalid interface name")
 )
 
@@ -46,8 +46,8 @@ type Config struct {
 }
 
 func (c Config) validate() error {
-	if c.MTU < MinMTU || c.MTU > MaxMTU {
-		return fmt.Errorf("an MTU of %d is out of range: choose one from %d to %d", c.MTU, MinMTU, MaxMTU)
+	if c.MTU < minMTU || c.MTU > maxMTU {
+		return fmt.Errorf("an MTU of %d is out of range: choose one from %d to %d", c.MTU, minMTU, maxMTU)
 	}
 	for _, addr := range c.Addrs {
 		if !addr.IsValid() || !addr.Addr().IsGlobalUnicast() {

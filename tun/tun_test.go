@@ -19,10 +19,10 @@ func TestNames(t *testing.T) {
 
 func TestOpenRefusesBadConfigs(t *testing.T) {
 	for want, config := range map[string]Config{
-		"MTU of 1279":    {Name: "t", MTU: MinMTU - 1},
-		"MTU of 9001":    {Name: "t", MTU: MaxMTU + 1},
-		"invalid Prefix": {Name: "t", MTU: MinMTU, Addrs: make([]netip.Prefix, 1)},
-		"224.0.0.1/4":    {Name: "t", MTU: MinMTU, Addrs: []netip.Prefix{netip.MustParsePrefix("224.0.0.1/4")}},
+		"MTU of 1279":    {Name: "t", MTU: minMTU - 1},
+		"MTU of 9001":    {Name: "t", MTU: maxMTU + 1},
+		"invalid Prefix": {Name: "t", MTU: minMTU, Addrs: make([]netip.Prefix, 1)},
+		"224.0.0.1/4":    {Name: "t", MTU: minMTU, Addrs: []netip.Prefix{netip.MustParsePrefix("224.0.0.1/4")}},
 	} {
 		_, err := Open(config)
 		assert.ErrorContains(t, err, want)
