@@ -28,12 +28,13 @@ const (
 	MaxStreams = 256
 	maxNotices = 16
 
-	// A stream's window grows only while its reader keeps up, and it alone bounds
-	// memory. The link's holds every stream of both ends stalled at full speed,
-	// twice over because QUIC renews a window only when part of it has been read.
-	firstStreamWindow = 128 << 10
+	// A stream's window grows only while its reader keeps up. The link's bounds
+	// what one peer can leave unread. QUIC renews it only when a quarter has been
+	// read, so stalled streams hold up no other while they fill less than the rest:
+	// that is 17 at their largest, or every stream of both ends at its first.
+	firstStreamWindow = 64 << 10
 	maxStreamWindow   = 2 << 20
-	linkWindow        = 2 * (2 * MaxStreams * maxStreamWindow)
+	linkWindow        = 48 << 20
 )
 
 func quicConfig() *quic.Config {
