@@ -53,7 +53,7 @@ func (b *bind) Send(datagrams [][]byte, to conn.Endpoint) error {
 		p.send(datagrams...)
 	}
 	if isTransport(last) {
-		b.tunnel.device.outbound.leave(last)
+		b.tunnel.device.outbound.Leave(last)
 	}
 	return nil
 }
@@ -97,7 +97,7 @@ func (p *tunnelPeer) admits(datagram []byte) bool {
 
 func (b *bind) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (int, error) {
 	window := b.tunnel.device.inbound
-	window.wait()
+	window.Wait()
 	n, err := b.inbox.take(batch{bufs: bufs, sizes: sizes, from: from})
 	packets, last := 0, 0
 	for i, size := range sizes[:n] {
@@ -106,7 +106,7 @@ func (b *bind) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (int, e
 		}
 	}
 	if packets > 0 {
-		window.enter(packets, bufs[last][:sizes[last]])
+		window.Enter(packets, bufs[last][:sizes[last]])
 	}
 	return n, err
 }

@@ -5,14 +5,14 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/ipv4"
-	"golang.org/x/net/ipv6"
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
 	"tunneld/internal/tally"
+	"tunneld/internal/wgshim"
 	"tunneld/internal/wire"
 )
 
@@ -27,8 +27,10 @@ type filteredDevice struct {
 	filter            Filter
 	source            source
 	events            chan tun.Event
-	inbound, outbound *window
+	inbound, outbound *wgshim.Window
 	close             func() error
+	branch            atomic.Pointer[Branch]
+	streak            int  // batches in a row from the branch
 	trains            bool // the Device takes them
 	failing           bool // the last read failed
 }
@@ -40,8 +42,8 @@ func newFilteredDevice(t *Tunnel, dev tun.Device, filter Filter) *filteredDevice
 		filter:   filter,
 		source:   newSource(dev, t.ctx.Done()),
 		events:   make(chan tun.Event),
-		inbound:  newWindow(t.ctx.Done()),
-		outbound: newWindow(t.ctx.Done()),
+		inbound:  wgshim.NewWindow(t.ctx.Done()),
+		outbound: wgshim.NewWindow(t.ctx.Done()),
 		close:    sync.OnceValue(dev.Close),
 	}
 	d.carryTrains()
@@ -71,12 +73,12 @@ func (d *filteredDevice) forwardEvents() {
 // the device is closed, because WireGuard stops for good at any error.
 func (d *filteredDevice) Read(bufs [][]byte, sizes []int, offset int) (n int, err error) {
 	t := d.tunnel
-	d.outbound.wait()
-	released := t.releases.Load()
+	d.outbound.Wait()
+	released, branch := t.releases.Load(), d.branch.Load()
 	if released {
 		n = t.readReleased(bufs, sizes, offset)
 	} else {
-		n, err = d.source.read(bufs, sizes, offset)
+		n, err = d.readFresh(branch, bufs, sizes, offset)
 		if d.gone(err) {
 			t.stopPeers()
 			return 0, os.ErrClosed
@@ -85,7 +87,8 @@ func (d *filteredDevice) Read(bufs [][]byte, sizes []int, offset int) (n int, er
 	packets, bytes, last := 0, 0, 0
 	var route routeCache
 	for i, size := range sizes[:n] {
-		if d.passOutbound(&route, bufs[i][offset:][:size], released) {
+		packet := bufs[i][offset:][:size]
+		if (branch == nil || !(*branch).Take(packet, true)) && d.passOutbound(&route, packet, released) {
 			packets, bytes, last = packets+weight(size), bytes+size, i
 		} else {
 			sizes[i] = 0
@@ -93,7 +96,7 @@ func (d *filteredDevice) Read(bufs [][]byte, sizes []int, offset int) (n int, er
 	}
 	if packets > 0 {
 		t.counters.Tunnel.Tx.Add(packets, bytes)
-		d.outbound.enter(packets, bufs[last][:offset+sizes[last]])
+		d.outbound.Enter(packets, bufs[last][:offset+sizes[last]])
 	}
 	return n, nil
 }
@@ -120,7 +123,7 @@ func (d *filteredDevice) gone(err error) bool {
 }
 
 func (d *filteredDevice) passOutbound(route *routeCache, packet []byte, released bool) bool {
-	_, dst := packetAddrs(packet)
+	_, dst := wire.PacketAddrs(packet)
 	if !route.find(d.tunnel, dst) {
 		d.tunnel.counters.Drop(tally.NoRoute, 1)
 		return false
@@ -138,14 +141,12 @@ func (d *filteredDevice) passOutbound(route *routeCache, packet []byte, released
 
 // Write delivers packets that WireGuard has opened, and reuses bufs itself.
 func (d *filteredDevice) Write(bufs [][]byte, offset int) (int, error) {
-	d.inbound.leaving.Add(1)
-	defer d.inbound.leaving.Add(-1)
-	// The device may write over the ticket when it coalesces packets.
-	defer d.inbound.redeem(ticketOf(bufs[len(bufs)-1]))
+	defer d.inbound.HandOver(bufs[len(bufs)-1]).Done()
+	branch := d.branch.Load()
 	var route routeCache
 	passed, packets, bytes := bufs[:0], 0, 0
 	for _, buf := range bufs {
-		if d.passInbound(&route, buf, buf[offset:]) {
+		if d.passInbound(&route, buf, buf[offset:]) && (branch == nil || !(*branch).Take(buf[offset:], false)) {
 			passed = append(passed, buf)
 			packets, bytes = packets+weight(len(buf)-offset), bytes+len(buf)-offset
 		}
@@ -166,7 +167,7 @@ func (d *filteredDevice) passInbound(route *routeCache, message, packet []byte) 
 		d.tunnel.counters.Drop(tally.TooLarge, 1)
 		return false
 	}
-	src, _ := packetAddrs(packet)
+	src, _ := wire.PacketAddrs(packet)
 	if !route.find(d.tunnel, src) || route.peer == nil || !route.peer.shake.owns(message) {
 		d.tunnel.counters.Drop(tally.ForgedSource, 1)
 		return false
@@ -200,15 +201,4 @@ func (c *routeCache) find(t *Tunnel, addr netip.Addr) bool {
 		c.peer = t.peer(c.id)
 	}
 	return c.routed
-}
-
-// packetAddrs returns zero addresses for what is not an IP packet.
-func packetAddrs(p []byte) (src, dst netip.Addr) {
-	switch {
-	case len(p) >= ipv4.HeaderLen && p[0]>>4 == ipv4.Version:
-		return netip.AddrFrom4([4]byte(p[12:])), netip.AddrFrom4([4]byte(p[16:]))
-	case len(p) >= ipv6.HeaderLen && p[0]>>4 == ipv6.Version:
-		return netip.AddrFrom16([16]byte(p[8:])), netip.AddrFrom16([16]byte(p[24:]))
-	}
-	return src, dst
 }

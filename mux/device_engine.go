@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"reflect"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +17,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/tally"
+	"tunneld/internal/wgshim"
 )
 
 // An engine is wireguard-go's device, and what it has been told of peers.
@@ -39,16 +38,7 @@ type enginePeer struct {
 
 // newEngine draws a new key. It closes dev if it fails.
 func newEngine(dev tun.Device, bind conn.Bind, router Router, counters *tally.Counters, log *slog.Logger) (*engine, error) {
-	wg := device.NewDevice(dev, bind, &device.Logger{
-		// WireGuard tells in no other way that its own check of a source has failed.
-		Verbosef: func(format string, _ ...any) {
-			if strings.Contains(format, "disallowed source address") {
-				counters.Drop(tally.ForgedSource, 1)
-			}
-		},
-		// These come once per packet, and peers can cause them.
-		Errorf: func(format string, args ...any) { log.Debug("wireguard", "error", fmt.Sprintf(format, args...)) },
-	})
+	wg := device.NewDevice(dev, bind, wgshim.Logger(counters, log))
 	wg.DisableSomeRoamingForBrokenMobileSemantics()
 	key, err := ecdh.X25519().GenerateKey(rand.Reader)
 	if err == nil {
@@ -83,7 +73,7 @@ func (e *engine) add(id identity.ID, t terms) (*device.Peer, error) {
 	}
 	e.peers[t.key] = p
 	peer := e.wg.LookupPeer(t.key)
-	clearFinalizers(peer)
+	wgshim.ClearFinalizers(peer)
 	e.loadedUntil().Store(0)
 	return peer, nil
 }
@@ -128,18 +118,4 @@ func (p *enginePeer) reroute(prefixes []netip.Prefix) string {
 	}
 	p.prefixes = prefixes
 	return settings.String()
-}
-
-// clearFinalizers lets a node run on simulated time. wireguard-go drains a dead
-// peer's queues from finalizers, and touching a synctest bubble's channel from
-// there is fatal. All they do is return buffers to a pool, which matters only
-// on phones, where the pool is bounded.
-func clearFinalizers(peer *device.Peer) {
-	if device.PreallocatedBuffersPerPool != 0 {
-		return
-	}
-	queues := reflect.ValueOf(peer).Elem().FieldByName("queue")
-	for _, name := range []string{"inbound", "outbound"} {
-		runtime.SetFinalizer((*byte)(queues.FieldByName(name).UnsafePointer()), nil)
-	}
 }

@@ -15,11 +15,12 @@ func (d *filteredDevice) carryTrains() {
 	}
 }
 
-// goesWhole reports whether packet is for a peer that takes trains.
+// goesWhole reports whether packet is for a peer that takes trains, and not for its Branch.
 func (d *filteredDevice) goesWhole(packet []byte) bool {
 	var route routeCache
-	_, dst := packetAddrs(packet)
-	return route.find(d.tunnel, dst) && route.peer != nil && route.peer.flowing.Load() && route.peer.trains.Load()
+	_, dst := wire.PacketAddrs(packet)
+	return route.find(d.tunnel, dst) && route.peer != nil && route.peer.flowing.Load() && route.peer.trains.Load() &&
+		!d.tunnel.router.Branched(dst)
 }
 
 // weight is how many packets a message counts for in a window.

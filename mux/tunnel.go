@@ -21,6 +21,8 @@ type Router interface {
 	// Prefixes returns the addresses that Route gives to peer: none if the
 	// peer may not exchange packets. The result must not change afterwards.
 	Prefixes(peer identity.ID) []netip.Prefix
+	// Branched reports whether dst is on the [Branch] of the peer that owns it.
+	Branched(dst netip.Addr) bool
 }
 
 // A Filter says which packets may pass. Its methods are called from several

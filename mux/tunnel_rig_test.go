@@ -28,6 +28,8 @@ func (r *testRouter) set(id identity.ID, prefixes ...netip.Prefix) {
 	r.routes[id] = prefixes
 }
 
+func (*testRouter) Branched(netip.Addr) bool { return false }
+
 func (r *testRouter) Prefixes(id identity.ID) []netip.Prefix {
 	r.mu.Lock()
 	defer r.mu.Unlock()

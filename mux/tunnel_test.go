@@ -21,6 +21,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/tally"
+	"tunneld/internal/wgshim"
 )
 
 // coldStart covers a link, a stream, the offers, a handshake and one packet.
@@ -268,9 +269,9 @@ func TestTunnelBoundsPacketsInFlight(t *testing.T) {
 		}
 		time.Sleep(time.Second) // b's device is full, and blocks
 		w := b.device.inbound
-		assert.LessOrEqual(t, w.entered.Load()-w.left.Load(), uint64(windowPackets+receiveBatch))
+		assert.LessOrEqual(t, w.Inside(), wgshim.WindowPackets+receiveBatch)
 		for i := range uint32(maxInboxDatagrams) {
-			b.expect(i, windowPatience/2) // only tickets can make room this soon
+			b.expect(i, wgshim.WindowPatience/2) // only tickets can make room this soon
 		}
 	})
 }
@@ -280,13 +281,13 @@ func TestTunnelOutlivesReplays(t *testing.T) {
 		warm(a, b)
 		a.divert.Store(new(func(d []byte) bool {
 			if isTransport(d) {
-				b.mux.Deliver(a.key.ID(), slices.Repeat([][]byte{d}, 3*windowPackets))
+				b.mux.Deliver(a.key.ID(), slices.Repeat([][]byte{d}, 3*wgshim.WindowPackets))
 			}
 			return false
 		}))
 		for i := range uint32(3) {
 			a.emit(i)
-			b.expect(i, 4*windowPatience)
+			b.expect(i, 4*wgshim.WindowPatience)
 		}
 		b.expectNothing()
 	})
@@ -306,7 +307,7 @@ func TestTunnelDoesNotAllocate(t *testing.T) {
 		}))
 		packet := numberedPacket(a.addr, b.addr, 1)
 		start := time.Now()
-		assert.Zero(t, testing.AllocsPerRun(4*windowPackets, func() {
+		assert.Zero(t, testing.AllocsPerRun(4*wgshim.WindowPackets, func() {
 			a.dev.in <- packet
 			<-b.dev.out
 		}))

@@ -16,3 +16,11 @@ func (r *Rules) Reaches(from, via identity.ID, addr netip.Addr, s Service) (carr
 	to, carried := r.behind(node, addr)
 	return carried, carried && r.decide(r.byID[from], to, s).Allowed
 }
+
+// Carries reports whether a member answers for addr.
+func (r *Rules) Carries(via identity.ID, addr netip.Addr) (carried bool) {
+	if node := r.byID[via]; node != nil {
+		_, carried = r.behind(node, addr)
+	}
+	return carried
+}

@@ -78,6 +78,15 @@ func (rt *router) Prefixes(peer identity.ID) []netip.Prefix {
 	if !ok {
 		return nil
 	}
-	own := []netip.Prefix{netip.PrefixFrom(m.IPv4, m.IPv4.BitLen()), netip.PrefixFrom(m.IPv6, m.IPv6.BitLen())}
+	own := hostPrefixes(m)
+	for _, guest := range rt.owners.Load().Guests(peer) {
+		own = append(own, hostPrefixes(guest)...)
+	}
 	return append(own, rt.beyond.Load().byPeer[peer]...)
+}
+
+func (rt *router) Branched(dst netip.Addr) bool { return rt.owners.Load().IsGuest(dst) }
+
+func hostPrefixes(m roster.Member) []netip.Prefix {
+	return []netip.Prefix{netip.PrefixFrom(m.IPv4, m.IPv4.BitLen()), netip.PrefixFrom(m.IPv6, m.IPv6.BitLen())}
 }

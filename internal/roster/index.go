@@ -6,29 +6,53 @@ import (
 	"tunneld/identity"
 )
 
-// Owners answers as [Roster.ByAddr] does, fast enough for each packet.
+// Owners says which member answers for an address, fast enough for each packet.
 type Owners struct {
 	ranges   ranges
 	byOffset map[uint32]*Member
+	guests   map[identity.ID][]Member // by gateway
 }
 
 // Owners indexes the members. The index shares them with r.
 func (r *Roster) Owners() *Owners {
-	o := &Owners{r.ranges, make(map[uint32]*Member, r.Len())}
+	o := &Owners{r.ranges, make(map[uint32]*Member, r.Len()), make(map[identity.ID][]Member)}
 	r.addrs.tree.Ascend(func(m *Member) bool {
 		o.byOffset[m.offset] = m
+		if m.Guest != nil {
+			o.guests[m.Guest.Gateway] = append(o.guests[m.Guest.Gateway], *m)
+		}
 		return true
 	})
 	return o
 }
 
-// Of returns the member that has addr. It does not allocate.
+// Of returns the member that has addr, or for a guest its gateway. It does not allocate.
 func (o *Owners) Of(addr netip.Addr) (identity.ID, bool) {
+	switch m := o.member(addr); {
+	case m == nil:
+		return identity.ID{}, false
+	case m.Guest != nil:
+		return m.Guest.Gateway, true
+	default:
+		return m.ID, true
+	}
+}
+
+// IsGuest reports whether addr is a guest's.
+func (o *Owners) IsGuest(addr netip.Addr) bool {
+	m := o.member(addr)
+	return m != nil && m.Guest != nil
+}
+
+// Guests returns a gateway's guests, by rising address. They must not be changed.
+func (o *Owners) Guests(gateway identity.ID) []Member { return o.guests[gateway] }
+
+func (o *Owners) member(addr netip.Addr) *Member {
 	m := o.byOffset[o.ranges.offsetOf(addr)]
 	if m == nil || addr != m.IPv4 && addr != m.IPv6 {
-		return identity.ID{}, false
+		return nil
 	}
-	return m.ID, true
+	return m
 }
 
 // Departed lists the members of before that r lacks. It walks both rosters side
