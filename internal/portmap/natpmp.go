@@ -27,12 +27,12 @@ func (p natPMP) probe(ctx context.Context) error {
 	return err
 }
 
-func (p natPMP) acquire(ctx context.Context, wish uint16) (lease, error) {
+func (p natPMP) acquire(ctx context.Context, wish netip.AddrPort) (lease, error) {
 	address, err := p.askAddress(ctx)
 	if err != nil {
 		return lease{}, err
 	}
-	mapping, err := p.askMap(ctx, wish, lifetime)
+	mapping, err := p.askMap(ctx, wish.Port(), lifetime)
 	if err != nil {
 		return lease{}, err
 	}

@@ -39,16 +39,16 @@ func (p pcp) probe(ctx context.Context) error {
 	return err
 }
 
-func (p pcp) acquire(ctx context.Context, wish uint16) (lease, error) {
+func (p pcp) acquire(ctx context.Context, wish netip.AddrPort) (lease, error) {
 	return p.request(ctx, wish, lifetime)
 }
 
 func (p pcp) release(ctx context.Context) error {
-	_, err := p.request(ctx, 0, 0)
+	_, err := p.request(ctx, anyAddress(0), 0)
 	return err
 }
 
-func (p pcp) request(ctx context.Context, wish uint16, life time.Duration) (lease, error) {
+func (p pcp) request(ctx context.Context, wish netip.AddrPort, life time.Duration) (lease, error) {
 	reply, err := p.ask(ctx, controlPort, p.mapRequest(wish, life), p.isMapReply)
 	if err != nil {
 		return lease{}, err
@@ -61,13 +61,13 @@ func (p pcp) header(opcode byte, life time.Duration) []byte {
 	return append(binary.BigEndian.AppendUint32([]byte{pcpVersion, opcode, 0, 0}, uint32(life/time.Second)), client[:]...)
 }
 
-func (p pcp) mapRequest(wish uint16, life time.Duration) []byte {
+func (p pcp) mapRequest(wish netip.AddrPort, life time.Duration) []byte {
 	b := append(p.header(pcpMap, life), p.nonce[:]...)
 	b = append(b, protocolUDP, 0, 0, 0)
 	b = binary.BigEndian.AppendUint16(b, p.port)
-	b = binary.BigEndian.AppendUint16(b, wish)
-	anyIPv4 := netip.IPv4Unspecified().As16()
-	return append(b, anyIPv4[:]...)
+	b = binary.BigEndian.AppendUint16(b, wish.Port())
+	addr := wish.Addr().As16()
+	return append(b, addr[:]...)
 }
 
 func isPCPReply(b []byte, opcode byte, size int) bool {

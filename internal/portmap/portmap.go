@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net/netip"
 	"sync"
 	"time"
@@ -23,7 +24,12 @@ const (
 	firstRetry = 15 * time.Second
 	lastRetry  = 30 * time.Minute
 	// minPause parts two attempts, whatever the router grants or announces.
-	minPause       = time.Second
+	minPause = time.Second
+	// minRenewal parts two renewals: RFC 6887, section 11.2.1.
+	minRenewal = 4 * time.Second
+	// maxStagger keeps a LAN's machines from all answering an announcement at
+	// once: RFC 6886, section 3.7.
+	maxStagger     = 5 * time.Second
 	releaseTimeout = 500 * time.Millisecond
 )
 
@@ -113,34 +119,46 @@ func (m *Mapper) run(ctx context.Context) {
 	t := tenancy{config: m.config}
 	defer t.release(ctx)
 	retry := firstRetry
-	for {
-		granted, status := t.attempt(ctx, func() { m.publish(Status{}) })
+	var held lease
+	var expires time.Time // zero unless held is known to be good until then
+	for ctx.Err() == nil {
+		granted, status := t.attempt(ctx, func() { expires = time.Time{}; m.publish(Status{}) })
 		if ctx.Err() != nil {
 			return
 		}
-		m.publish(status)
-		tried()
-		pause := min(granted.life, lifetime) / 2
-		if status.Err != nil {
-			pause, retry = retry, min(4*retry, lastRetry)
+		// A renewal that goes unanswered leaves the lease to run its course.
+		if !errors.Is(status.Err, ErrNoAnswer) || time.Until(expires) < minRenewal {
+			held, expires = granted, time.Now().Add(min(granted.life, lifetime))
+			m.publish(status)
+			tried()
+		}
+		pause := max(time.Until(expires)/2, minRenewal)
+		if held.outside.IsValid() {
+			retry = firstRetry
 		} else {
-			retry = firstRetry
+			pause, retry = retry, min(4*retry, lastRetry)
 		}
-		forgot, stop := t.router.watch(granted.epoch)
-		due := time.After(pause)
-		sleep(ctx, minPause)
-		select {
-		case <-due:
-		case <-forgot:
-		case <-changes:
-			retry = firstRetry
-		case <-ctx.Done():
-		}
-		stop()
-		if ctx.Err() != nil {
-			return
+		if t.router.rest(ctx, pause, held, changes) {
+			expires, retry = time.Time{}, firstRetry
 		}
 	}
+}
+
+// rest waits out a pause, and reports whether news cut it short.
+func (r router) rest(ctx context.Context, pause time.Duration, held lease, changes <-chan struct{}) (news bool) {
+	void, stop := r.watch(held)
+	defer stop()
+	due := time.After(pause)
+	sleep(ctx, minPause)
+	select {
+	case <-void:
+		return sleep(ctx, rand.N(maxStagger)) //nolint:gosec // no secret
+	case <-changes:
+		return true
+	case <-due:
+	case <-ctx.Done():
+	}
+	return false
 }
 
 func (m *Mapper) publish(status Status) {

@@ -155,13 +155,14 @@ func TestRenewedRepairedAndReleased(t *testing.T) {
 			b := make([]byte, pmpAddressSize)
 			b[1] = replyBit
 			binary.BigEndian.PutUint32(b[4:], age)
+			copy(b[8:], g.outside.AsSlice())
 			require.NoError(t, conn.Write(b, len(b), netip.AddrPortFrom(g.client.Addr(), announcePort)))
 		}
 		g.set(false)
 		announce(1060)
-		assert.False(t, g.isMappedAfter(2*time.Second), "the epoch is in order")
+		assert.False(t, g.isMappedAfter(maxStagger+time.Second), "the epoch is in order")
 		announce(0)
-		assert.True(t, g.isMappedAfter(2*time.Second), "the router has restarted")
+		assert.True(t, g.isMappedAfter(maxStagger+time.Second), "the router has restarted")
 		g.set(false)
 		g.client.Wake()
 		assert.True(t, g.isMappedAfter(2*time.Second), "the network has changed")

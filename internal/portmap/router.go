@@ -86,17 +86,33 @@ func (r router) listen(port uint16, fits func([]byte) bool) (_ inbox, stop func(
 	return inbox{conn, first}, func() { conn.Close(); reading.Wait() }, nil
 }
 
-// watch signals when the router announces that it has lost its mappings. If
-// another program has the port for that, the next renewal repairs the loss.
-func (r router) watch(since epoch) (forgot <-chan []byte, stop func()) {
-	if since.at.IsZero() {
+// watch signals when the router announces that it has lost its mappings or its
+// address. If another program has the port for that, the next renewal finds out.
+func (r router) watch(held lease) (void <-chan []byte, stop func()) {
+	if held.epoch.at.IsZero() {
 		return nil, func() {}
 	}
-	announcements, stop, _ := r.listen(announcePort, func(b []byte) bool {
-		now, ok := parseAnnouncement(b)
-		return ok && !now.follows(since)
-	})
+	announcements, stop, _ := r.listen(announcePort, held.voidedBy)
 	return announcements.first, stop
+}
+
+// voidedBy follows RFC 6887, section 8.5, and RFC 6886, sections 3.2.1 and 3.6.
+func (l lease) voidedBy(b []byte) bool {
+	ours := time.Since(l.epoch.at)
+	switch {
+	case isPCPReply(b, pcpAnnounce, pcpHeaderSize):
+		theirs := readSeconds(b[8:]) - l.epoch.age
+		return lags(theirs, ours, 16) || lags(ours, theirs, 16)
+	case isPMPReply(b, pmpAddress, pmpAddressSize):
+		return lags(readSeconds(b[4:])-l.epoch.age, ours, 8) || netip.AddrFrom4([4]byte(b[8:])) != l.outside.Addr()
+	}
+	return false
+}
+
+// lags reports whether one clock's measure of a span is short of another's by more
+// than rounding, and a drift of one part in so many, can explain.
+func lags(one, other time.Duration, parts int64) bool {
+	return one+2*time.Second < other-other/time.Duration(parts)
 }
 
 // An epoch is a reading of the age of a router's table.
@@ -109,20 +125,4 @@ func readEpoch(b []byte) epoch { return epoch{readSeconds(b), time.Now()} }
 
 func readSeconds(b []byte) time.Duration {
 	return time.Duration(binary.BigEndian.Uint32(b)) * time.Second
-}
-
-// follows reports whether the table has aged as our own clock has, with the
-// slack of RFC 6886, section 3.6.
-func (e epoch) follows(earlier epoch) bool {
-	return e.age+2*time.Second >= earlier.age+e.at.Sub(earlier.at)/8*7
-}
-
-func parseAnnouncement(b []byte) (epoch, bool) {
-	switch {
-	case isPCPReply(b, pcpAnnounce, pcpHeaderSize):
-		return readEpoch(b[8:]), true
-	case isPMPReply(b, pmpAddress, pmpAddressSize):
-		return readEpoch(b[4:]), true
-	}
-	return epoch{}, false
 }

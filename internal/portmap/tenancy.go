@@ -22,8 +22,8 @@ type protocol interface {
 	fmt.Stringer
 	// probe finds whether the router speaks it, and changes nothing there.
 	probe(ctx context.Context) error
-	// acquire makes or renews the mapping, at the outside port wish if it can.
-	acquire(ctx context.Context, wish uint16) (lease, error)
+	// acquire makes or renews the mapping, at wish if it can.
+	acquire(ctx context.Context, wish netip.AddrPort) (lease, error)
 	// release removes what acquire has made, even one that was interrupted.
 	release(ctx context.Context) error
 }
@@ -39,9 +39,12 @@ type lease struct {
 type tenancy struct {
 	config Config
 	router router
-	held   protocol // by which the router may have a mapping of ours
-	wish   uint16   // the outside port that peers last knew
+	held   protocol       // by which the router may have a mapping of ours
+	wish   netip.AddrPort // the outside address that peers last knew
 }
+
+// anyAddress is a wish that leaves the address to the router.
+func anyAddress(port uint16) netip.AddrPort { return netip.AddrPortFrom(netip.IPv4Unspecified(), port) }
 
 // attempt renews the mapping, or makes one. It first calls moved if the machine
 // has left the router that it knew.
@@ -51,7 +54,7 @@ func (t *tenancy) attempt(ctx context.Context, moved func()) (lease, Status) {
 	route := t.config.Route()
 	if route != t.router.Route {
 		// The old router is out of reach, and its lease will run out.
-		t.router, t.held, t.wish = router{t.config.Network, route, t.config.Port}, nil, t.config.Port
+		t.router, t.held, t.wish = router{t.config.Network, route, t.config.Port}, nil, anyAddress(t.config.Port)
 		moved()
 	}
 	switch {
@@ -115,7 +118,7 @@ func (t *tenancy) acquire(ctx context.Context, p protocol) (lease, Status) {
 	if err != nil {
 		return lease{}, status
 	}
-	status.Outside, t.wish = granted.outside, granted.outside.Port()
+	status.Outside, t.wish = granted.outside, granted.outside
 	return granted, status
 }
 

@@ -60,12 +60,12 @@ func (u *upnp) probe(ctx context.Context) error {
 	return nil
 }
 
-func (u *upnp) acquire(ctx context.Context, wish uint16) (lease, error) {
+func (u *upnp) acquire(ctx context.Context, wish netip.AddrPort) (lease, error) {
 	addr, err := u.outsideAddr(ctx)
 	if err != nil {
 		return lease{}, explainFault(err)
 	}
-	u.outside = wish
+	u.outside = wish.Port()
 	for range upnpTries {
 		err = u.add(ctx)
 		switch code := faultCode(err); {
