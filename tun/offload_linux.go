@@ -146,6 +146,26 @@ func (c *cutter) load(h vnetHeader, packet []byte) {
 	if end < len(packet) {
 		c.scratch = append(c.scratch[:0], packet...)
 		c.vnetHeader, c.head, c.body, c.cut = h, c.scratch[:end], c.scratch[end:], 0
+		if len(packet) < statedSize(packet) {
+			c.dropTail()
+		}
+	}
+}
+
+func statedSize(packet []byte) int {
+	if packet[0]>>4 == 6 {
+		return ipv6Size + int(be.Uint16(packet[4:]))
+	}
+	return int(be.Uint16(packet[2:]))
+}
+
+// dropTail loses the last segment of a run that was too long for our buffer, which
+// the kernel cuts short without a word. With a new checksum, half a datagram would
+// pass for a whole one, and a FIN would end its stream early.
+func (c *cutter) dropTail() {
+	c.body = c.body[:len(c.body)-len(c.body)%int(c.segment)]
+	if c.kind != kindUDP {
+		c.head[c.sumStart:][13] &^= tcpFIN
 	}
 }
 

@@ -87,6 +87,23 @@ func TestCutSegmentsAreWhatAnotherStackExpects(t *testing.T) {
 	})
 }
 
+func TestARunThatWasCutShortLosesItsLastSegment(t *testing.T) {
+	for _, v6 := range []bool{false, true} {
+		for _, udp := range []bool{false, true} {
+			h, packet := run(v6, udp, 1000, make([]byte, 3000))
+			var c cutter
+			c.load(h, packet[:len(packet)-16])
+			var sizes []int
+			for out := make([]byte, 1500); len(c.body) > 0; {
+				size := c.next(out)
+				sizes = append(sizes, size-len(c.head))
+				assert.True(t, udp || !header.TCP(network(out[:size]).Payload()).Flags().Contains(tcpFIN))
+			}
+			assert.Equal(t, []int{1000, 1000}, sizes)
+		}
+	}
+}
+
 func TestTrainComesOutAsItWentIn(t *testing.T) {
 	for _, v6 := range []bool{false, true} {
 		sent, packet := run(v6, false, 1368, bytes.Repeat([]byte("train"), 8000))
