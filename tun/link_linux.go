@@ -80,9 +80,8 @@ func lacksIPv6(err error) bool {
 // It leaves out default routes, the wide prefixes with which VPNs override
 // them, and loopback, link-local and multicast ranges.
 func LocalNetworks() ([]netip.Prefix, error) {
-	anyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
-	routes, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, anyTable, netlink.RT_FILTER_TABLE)
-	// An interrupted dump is as good as one taken just before the change.
+	routes, err := listRoutes(unix.RT_TABLE_UNSPEC)
+	// Where routes never stop changing, most of them will have to do.
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return nil, fmt.Errorf("list the machine's routes: %w", err)
 	}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"tunneld/internal/underlay"
 )
 
 // Metrics within our tables.
@@ -111,8 +113,8 @@ func (t table) set(want []route) error {
 }
 
 func (t table) list() (routes []route, err error) {
-	found, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: t.number}, netlink.RT_FILTER_TABLE)
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+	found, err := listRoutes(t.number)
+	if err != nil {
 		return nil, fmt.Errorf("list table %d: %w", t.number, err)
 	}
 	for _, r := range found {
@@ -126,6 +128,13 @@ func (t table) list() (routes []route, err error) {
 		routes = append(routes, route{to, r.Type, r.LinkIndex, r.Priority})
 	}
 	return routes, nil
+}
+
+// listRoutes takes RT_TABLE_UNSPEC for every table.
+func listRoutes(table int) ([]netlink.Route, error) {
+	return underlay.Dump(func() ([]netlink.Route, error) {
+		return netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: table}, netlink.RT_FILTER_TABLE)
+	})
 }
 
 func (t table) encode(r route) *netlink.Route {

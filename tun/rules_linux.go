@@ -35,15 +35,11 @@ func newRule(family, priority, table int) *netlink.Rule {
 }
 
 func listRules(family int) ([]netlink.Rule, error) {
-	for {
-		rules, err := netlink.RuleList(family)
-		if lacksIPv6(err) {
-			return nil, nil
-		}
-		if !errors.Is(err, netlink.ErrDumpInterrupted) {
-			return rules, err
-		}
+	rules, err := underlay.Dump(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
+	if lacksIPv6(err) {
+		return nil, nil
 	}
+	return rules, err
 }
 
 func addRule(rule *netlink.Rule) error {

@@ -10,15 +10,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// dump repeats a netlink listing that a change has interrupted. What cannot be
-// listed counts as absent.
-func dump[T any](list func() ([]T, error)) (items []T) {
-	for range 5 {
-		var err error
+const maxDumps = 20
+
+// Dump repeats a netlink listing that a change has interrupted, since such a one
+// may lack even entries that did not change. If all are interrupted it returns the
+// last, with [netlink.ErrDumpInterrupted].
+func Dump[T any](list func() ([]T, error)) (items []T, err error) {
+	for range maxDumps {
 		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}
+	return items, err
+}
+
+// dump counts what cannot be listed as absent.
+func dump[T any](list func() ([]T, error)) []T {
+	items, _ := Dump(list)
 	return items
 }
 
