@@ -23,20 +23,23 @@ const (
 func firstIndex(message []byte) uint32  { return binary.LittleEndian.Uint32(message[4:]) }
 func secondIndex(message []byte) uint32 { return binary.LittleEndian.Uint32(message[8:]) }
 
+// messageType takes in the three reserved bytes, as WireGuard does.
+func messageType(message []byte) uint32 { return binary.LittleEndian.Uint32(message) }
+
 func isTransport(d []byte) bool {
-	return len(d) >= device.MessageTransportSize && d[0] == device.MessageTransportType
+	return len(d) >= device.MessageTransportSize && messageType(d) == device.MessageTransportType
 }
 
 func isInitiation(d []byte) bool {
-	return len(d) == device.MessageInitiationSize && d[0] == device.MessageInitiationType
+	return len(d) == device.MessageInitiationSize && messageType(d) == device.MessageInitiationType
 }
 
 func isResponse(d []byte) bool {
-	return len(d) == device.MessageResponseSize && d[0] == device.MessageResponseType
+	return len(d) == device.MessageResponseSize && messageType(d) == device.MessageResponseType
 }
 
 func isCookie(d []byte) bool {
-	return len(d) == device.MessageCookieReplySize && d[0] == device.MessageCookieReplyType
+	return len(d) == device.MessageCookieReplySize && messageType(d) == device.MessageCookieReplyType
 }
 
 // A handshake watches WireGuard's messages to and from one peer, and makes a
