@@ -22,7 +22,7 @@ VERSION  ?= $(shell packaging/version)
 override INVITE := $(value INVITE)
 export INVITE
 
-.PHONY: build cross up test lint demo bench soak generate fuzz clean
+.PHONY: build cross up test lint demo bench soak generate freeze fuzz clean
 .PHONY: reference manual package test-package install uninstall
 
 build:
@@ -71,6 +71,10 @@ soak:
 generate: reference $(PROTOC_GEN_GO)
 	@scripts/need generate
 	protoc --plugin=$(PROTOC_GEN_GO) --go_out=. --go_opt=module=tunneld internal/pb/*.proto
+
+# Adds to what is promised; it cannot take anything away.
+freeze:
+	go test -count=1 ./internal/compat ./cmd/tunneld -run Frozen -freeze
 
 fuzz:
 	@scripts/fuzz $(FUZZTIME)
