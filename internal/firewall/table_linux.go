@@ -11,7 +11,10 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
+	nlsocket "github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink"
+
+	"tunneld/internal/underlay"
 )
 
 const (
@@ -80,8 +83,8 @@ func linkNames(iface string, c Config) (names []string, err error) {
 	if !c.forwards() {
 		return nil, nil
 	}
-	links, err := netlink.LinkList()
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+	links, err := underlay.Dump(netlink.LinkList) // one left out would stop forwarding
+	if err != nil {
 		return nil, fmt.Errorf("list the interfaces: %w", err)
 	}
 	for _, link := range links {
@@ -100,7 +103,10 @@ func linkNames(iface string, c Config) (names []string, err error) {
 
 // write replaces the table in one transaction, or deletes it if it has no chains.
 func write(table *nftables.Table, chains []chain, before sysctls) error {
-	var conn nftables.Conn
+	conn, err := nftables.New(nftables.WithSockOptions(enlarge))
+	if err != nil {
+		return err
+	}
 	conn.DelTable(conn.AddTable(table))
 	if chains == nil {
 		return conn.Flush()
@@ -120,6 +126,14 @@ func write(table *nftables.Table, chains []chain, before sysctls) error {
 		})
 	}
 	return conn.Flush()
+}
+
+// enlarge makes room for a transaction, which is one datagram, and for the kernel's
+// two answers to each rule, which are all queued before the first is read. The
+// usual buffers overflow at a few dozen interfaces. The size is only a ceiling.
+func enlarge(socket *nlsocket.Conn) error {
+	const size = 64 << 20
+	return errors.Join(socket.SetReadBuffer(size), socket.SetWriteBuffer(size))
 }
 
 // readRecords returns the record of the named table, which is nil if there is no
