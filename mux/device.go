@@ -136,6 +136,7 @@ func (d *filteredDevice) passOutbound(route *routeCache, packet []byte, released
 		return false
 	}
 	route.peer.markUsed()
+	route.peer.gauge.note(packet)
 	return true
 }
 

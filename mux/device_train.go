@@ -15,12 +15,13 @@ func (d *filteredDevice) carryTrains() {
 	}
 }
 
-// goesWhole reports whether packet is for a peer that takes trains, and not for its Branch.
+// goesWhole reports whether packet is for a peer that takes trains, on a path that
+// loses few, and not for its Branch.
 func (d *filteredDevice) goesWhole(packet []byte) bool {
 	var route routeCache
 	_, dst := wire.PacketAddrs(packet)
 	return route.find(d.tunnel, dst) && route.peer != nil && route.peer.flowing.Load() && route.peer.trains.Load() &&
-		!d.tunnel.router.Branched(dst)
+		!d.tunnel.router.Branched(dst) && route.peer.gauge.fit()
 }
 
 // weight is how many packets a message counts for in a window.

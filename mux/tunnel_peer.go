@@ -22,6 +22,7 @@ type tunnelPeer struct {
 	offers chan *offer   // streams that the peer opened; sent under Tunnel.mu
 	wake   chan struct{} // the handshake has moved on, or the routes have
 	shake  handshake
+	gauge  trainGauge
 
 	traffic atomic.Pointer[counters] // the link's, once there is one
 	held    []heldPacket             // guarded by Tunnel.mu

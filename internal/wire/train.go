@@ -6,8 +6,8 @@ package wire
 // segments instead, since the seal already proves it intact.
 //
 // Any IP packet of MinTrain bytes or more is a train. One lost fragment loses it
-// all, so short runs travel as ordinary packets. TCP makes runs this long only
-// with twice as much in flight, which it reaches only where loss is rare.
+// all, so short runs travel as ordinary packets. So do all runs, on a path that
+// loses many.
 const (
 	MinTrain = 20_000
 	MaxTrain = 65_000
