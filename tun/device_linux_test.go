@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
@@ -17,7 +18,12 @@ import (
 	"tunneld/tun"
 )
 
-func TestMain(m *testing.M) { lab.Main(m.Run) }
+func TestMain(m *testing.M) {
+	lab.Main(func() (status int) {
+		goleak.VerifyTestMain(m, goleak.IgnoreCurrent(), goleak.Cleanup(func(code int) { status = code }))
+		return status
+	})
+}
 
 func config() tun.Config {
 	return tun.Config{Name: "tunnel0", MTU: 1280, Addrs: []netip.Prefix{

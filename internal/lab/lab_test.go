@@ -11,11 +11,17 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"tunneld/internal/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m.Run) }
+func TestMain(m *testing.M) {
+	lab.Main(func() (status int) {
+		goleak.VerifyTestMain(m, goleak.IgnoreCurrent(), goleak.Cleanup(func(code int) { status = code }))
+		return status
+	})
+}
 
 // seenAs sends a datagram to a port of server, and returns its source there.
 func seenAs(t *testing.T, client *net.UDPConn, server *lab.Host, port uint16) netip.AddrPort {
