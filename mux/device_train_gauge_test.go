@@ -57,9 +57,9 @@ func TestTrainsRestWhereManyAreLost(t *testing.T) {
 			f := newGaugedFlow(new(trainGauge), v6, 40_000)
 			restsFor := func(d time.Duration) {
 				t.Helper()
-				time.Sleep(d - 1)
+				time.Sleep(d - time.Millisecond)
 				require.False(t, f.fit())
-				time.Sleep(1)
+				time.Sleep(time.Millisecond)
 				require.True(t, f.fit())
 			}
 			for _, seconds := range []int{1, 2, 4, 8, 16, 16} {

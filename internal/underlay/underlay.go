@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// MaxBatch is the most bytes that one Write takes. A buffer of ReadSize
-	// holds whatever one Read returns.
+	// MaxBatch is the most bytes that one Write takes.
 	MaxBatch = 65507 - 20
+	// ReadSize is that of a buffer which holds whatever one Read returns.
 	ReadSize = 1 << 16
 	// MaxSegments is the most datagrams that one Write takes.
 	MaxSegments = 64
