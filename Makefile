@@ -74,7 +74,7 @@ generate: reference $(PROTOC_GEN_GO)
 
 # Adds to what is promised; it cannot take anything away.
 freeze:
-	go test -count=1 ./internal/compat ./cmd/tunneld -run Frozen -freeze
+	go test -count=1 ./internal/compat ./internal/daemon ./cmd/tunneld -run Frozen -freeze
 
 fuzz:
 	@scripts/fuzz $(FUZZTIME)

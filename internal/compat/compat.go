@@ -51,6 +51,13 @@ func (p Promise) Hold(t testing.TB, path string, today Facts) {
 	}
 }
 
+// Explain names the promise if the test has failed.
+func (p Promise) Explain(t testing.TB) {
+	if t.Failed() {
+		t.Logf("This test holds the promise that %s. See docs/compatibility.md.", p)
+	}
+}
+
 func (p Promise) check(path string, today Facts, add bool) error {
 	text, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

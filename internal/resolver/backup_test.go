@@ -14,7 +14,7 @@ func TestOnlyASoundBackupIsRestored(t *testing.T) {
 	require.NoError(t, os.WriteFile(s.file.path, []byte(dhcp), 0o600))
 	enlist(t, s)
 	require.NoError(t, os.WriteFile(s.file.path, []byte(blockStart), 0o600))
-	good := sumLine(dhcp) + dhcp
+	good := "# tunneld: CRC-32 of the rest: 0445803d\n" + dhcp
 	requireText := func(path, want string) {
 		got, err := os.ReadFile(path)
 		require.NoError(t, err)
