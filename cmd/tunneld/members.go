@@ -45,6 +45,8 @@ func printMembers(p *printer, list api.Members) {
 			note = "host"
 		} else if m.Ephemeral {
 			note = "ephemeral"
+		} else if m.Gateway != "" {
+			note = "guest of " + m.Gateway
 		}
 		rows = append(rows, plainCells(m.Name, m.IPv4.String(), m.ID.Short(), m.Joined.Local().Format(time.DateOnly), strings.Join(m.Tags, ","), note))
 	}

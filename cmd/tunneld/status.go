@@ -21,6 +21,7 @@ func (a *app) statusCommand() *cobra.Command {
   relay        through a rendezvous, still encrypted from end to end
   idle         online, with no traffic lately; a path opens on first use
   unreachable  tried, with no answer
+  guest        a WireGuard app; only its gateway knows whether it is connected
 
 Below the table is why a path is not direct, and what would fix it. Any local
 user may run this command.
@@ -123,6 +124,10 @@ func pathCell(peer api.Peer) cell {
 		return cell{"offline for " + roughly(time.Since(peer.LastSeen)), faint}
 	case peer.Path == api.PathDirect:
 		return cell{"direct " + peer.Endpoint, green}
+	case peer.Path == api.PathGuest && peer.Endpoint != "":
+		return cell{"guest " + peer.Endpoint, green}
+	case peer.Path == api.PathGuest:
+		return cell{text: "guest of " + peer.Gateway}
 	case peer.Path == api.PathRelay:
 		return cell{"relay", yellow}
 	case peer.Path == api.PathUnreachable:

@@ -30,6 +30,7 @@ const (
 	PathDirect      Path = "direct"
 	PathRelay       Path = "relay"
 	PathUnreachable Path = "unreachable"
+	PathGuest       Path = "guest" // through the guest's gateway
 )
 
 // Status describes a daemon and its session.
@@ -55,6 +56,8 @@ type Member struct {
 	IPv4 netip.Addr  `json:"ipv4"`
 	IPv6 netip.Addr  `json:"ipv6"`
 	Host bool        `json:"host,omitempty"`
+	// Gateway names the member that a guest is behind.
+	Gateway string `json:"gateway,omitempty"`
 }
 
 // Peer is another member, as this node sees it.

@@ -15,6 +15,7 @@ func (d *daemon) handleMembership(l *api.Listener) {
 	api.RemoveMember.Handle(l, edit(d, (*node.Node).RemoveMember))
 	api.RenameMember.Handle(l, edit(d, (*node.Node).RenameMember))
 	api.TagMember.Handle(l, edit(d, (*node.Node).TagMember))
+	api.AddGuest.Handle(l, change(d, withNode(d, addGuest)))
 	api.ListInvites.Handle(l, d.listInvites)
 	api.RevokeInvite.Handle(l, edit(d, (*node.Node).RevokeInvite))
 	api.ListServers.Handle(l, d.listServers)
@@ -29,6 +30,10 @@ func (d *daemon) handleMembership(l *api.Listener) {
 // edit answers a route with a change of the roster.
 func edit[Req, Resp any](d *daemon, f func(*node.Node, Req) (Resp, error)) handler[Req, Resp] {
 	return change(d, withNode(d, func(_ context.Context, n *node.Node, req Req) (Resp, error) { return f(n, req) }))
+}
+
+func addGuest(ctx context.Context, n *node.Node, req api.GuestRequest) (api.Guest, error) {
+	return n.AddGuest(ctx, req)
 }
 
 // membership returns the stored key and roster of a member, up or down.

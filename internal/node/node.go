@@ -96,6 +96,7 @@ type Node struct {
 	control    *control
 	routing    *routing
 	keeper     *keeper
+	gateway    *gateway
 	offers     *offers
 	advertiser *advertiser // the host's
 	reporters  []reporter
@@ -211,6 +212,7 @@ func (n *Node) assemble() error {
 
 	n.reporters = append(n.reporters, n.servers.report, attendance.report, n.guard.report, t.report, n.reportClones, n.reportRoutes)
 
+	n.startGateway(tunnel)
 	t.mux.Handle(forwardHeader, n.serveForward)
 	t.mux.Handle(receiptsHeader, n.serveReceipts)
 	t.mux.Handle(filesHeader, n.serveFiles)

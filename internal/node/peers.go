@@ -59,13 +59,16 @@ func (n *Node) Connect(ctx context.Context, req api.ConnectRequest) error {
 	return nil
 }
 
-// findPeer looks up another member by name, virtual address or ID.
+// findPeer looks up another member that runs tunneld, by name, virtual address or ID.
 func (c *core) findPeer(text string) (roster.Member, error) {
 	r := c.ledger.current()
 	m, ok := findMember(r, strings.TrimSpace(text))
 	switch {
 	case ok && m.ID == c.self:
 		return m, fmt.Errorf("%s is this machine; name another member, from `tunneld status`", m.Name)
+	case ok && m.Guest != nil:
+		return m, fmt.Errorf("%s is a guest of %s, and runs no tunneld; reach it with ordinary programs, as in `ping %s`",
+			m.Name, describeMember(r, m).Gateway, m.IPv4)
 	case ok:
 		return m, nil
 	case r.Len() == 1:

@@ -95,6 +95,9 @@ func (n *Node) reachAddr(ctx context.Context, dial TunnelDialer, to netip.AddrPo
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer time.AfterFunc(suspectAfter, func() {
+		if via == n.self { // the way to its own guest
+			return
+		}
 		if _, err := n.Ping(ctx, via.String()); err != nil {
 			cancel(fmt.Errorf("%w: %w", syscall.EHOSTUNREACH, err))
 		}

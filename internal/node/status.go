@@ -55,7 +55,12 @@ func Describe(r *roster.Roster, self identity.ID) api.Status {
 }
 
 func describeMember(r *roster.Roster, m roster.Member) api.Member {
-	return api.Member{Name: m.Name, ID: m.ID, IPv4: m.IPv4, IPv6: m.IPv6, Host: m.ID == r.Host().ID}
+	described := api.Member{Name: m.Name, ID: m.ID, IPv4: m.IPv4, IPv6: m.IPv6, Host: m.ID == r.Host().ID}
+	if m.Guest != nil {
+		gateway, _ := r.Member(m.Guest.Gateway)
+		described.Gateway = gateway.Name
+	}
+	return described
 }
 
 func describePath(kind punch.PathKind) api.Path {

@@ -28,20 +28,22 @@ var (
 
 // A Backup is what another machine needs to become the session's host.
 type Backup struct {
-	Key     identity.Key
-	Roster  *roster.Roster
-	Options api.HostOptions
-	History []roster.Event
-	Recent  []Recent
+	Key       identity.Key
+	Roster    *roster.Roster
+	Options   api.HostOptions
+	History   []roster.Event
+	Recent    []Recent
+	GuestPort uint16
 }
 
 // backupBody is a Backup as JSON. Fields may be added, but not renamed.
 type backupBody struct {
-	Seed    []byte          `json:"seed"`
-	Roster  []byte          `json:"roster"`
-	Options api.HostOptions `json:"options"`
-	History []roster.Event  `json:"history"`
-	Recent  []Recent        `json:"recent"`
+	Seed      []byte          `json:"seed"`
+	Roster    []byte          `json:"roster"`
+	Options   api.HostOptions `json:"options"`
+	History   []roster.Event  `json:"history"`
+	Recent    []Recent        `json:"recent"`
+	GuestPort uint16          `json:"guest_port,omitempty"`
 }
 
 // Backup reads the state of a host.
@@ -56,7 +58,7 @@ func (s *Store) Backup() (b Backup, err error) {
 	}
 	history, err := s.History()
 	recent, recentErr := s.Recent()
-	return Backup{key, r, *prefs.Host, history, recent}, errors.Join(err, recentErr)
+	return Backup{key, r, *prefs.Host, history, recent, prefs.GuestPort}, errors.Join(err, recentErr)
 }
 
 // Restore makes a machine that is in no session the host of b's, in a new epoch.
@@ -67,7 +69,7 @@ func (s *Store) Restore(b Backup, now time.Time) error {
 	}
 	// The membership goes last, since the rest means nothing without it.
 	err = errors.Join(s.AddHistory(b.History), s.SaveRecent(b.Recent...),
-		s.UpdatePrefs(func(p *Prefs) { p.Up, p.Host = true, &b.Options }))
+		s.UpdatePrefs(func(p *Prefs) { p.Up, p.Host, p.GuestPort = true, &b.Options, b.GuestPort }))
 	if err != nil {
 		return err
 	}
@@ -78,7 +80,7 @@ func (s *Store) Restore(b Backup, now time.Time) error {
 // the second line; and JSON.
 func (b Backup) Encode() ([]byte, error) {
 	seed := b.Key.Seed()
-	body, err := json.Marshal(backupBody{seed[:], b.Roster.Since(roster.Head{}), b.Options, b.History, b.Recent})
+	body, err := json.Marshal(backupBody{seed[:], b.Roster.Since(roster.Head{}), b.Options, b.History, b.Recent, b.GuestPort})
 	if err != nil {
 		return nil, err
 	}
@@ -114,5 +116,5 @@ func ParseBackup(file []byte) (b Backup, err error) {
 	if err != nil {
 		return b, ErrBackupDamaged
 	}
-	return Backup{key, r, body.Options, body.History, body.Recent}, nil
+	return Backup{key, r, body.Options, body.History, body.Recent, body.GuestPort}, nil
 }

@@ -108,7 +108,7 @@ func forgetOtherRole(tx *bbolt.Tx, key identity.Key) error {
 
 // forgetRole resets what holds for one key in one session.
 func (p *Prefs) forgetRole() {
-	p.Exposed = nil
+	p.Exposed, p.GuestPort, p.GuestEndpoints = nil, 0, nil
 	p.Removed, p.ExitNode, p.Offered = identity.ID{}, identity.ID{}, api.RouteSet{}
 }
 

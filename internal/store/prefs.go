@@ -25,6 +25,10 @@ type Prefs struct {
 	Socks netip.AddrPort `json:"socks,omitzero"`
 	// Offered is what this machine offers to route. The roster follows it.
 	Offered api.RouteSet `json:"offered,omitzero"`
+	// GuestPort is the UDP port that this gateway's guests call; zero if it has had none.
+	GuestPort uint16 `json:"guest_port,omitempty"`
+	// GuestEndpoints is where they were last heard.
+	GuestEndpoints map[identity.ID]netip.AddrPort `json:"guest_endpoints,omitempty"`
 	// Settings holds what `tunneld set` has changed.
 	Settings settings.Values `json:"settings,omitempty"`
 }

@@ -46,3 +46,10 @@ func ClearFinalizers(peer *device.Peer) {
 func Backlog(peer *device.Peer) func() int {
 	return reflect.ValueOf(peer).Elem().FieldByName("queue").FieldByName("staged").Len
 }
+
+// Sessions returns a function that reports whether wg has given out an index,
+// by which a message names its keys or its handshake.
+func Sessions(wg *device.Device) func(index uint32) bool {
+	table := (*device.IndexTable)(reflect.ValueOf(wg).Elem().FieldByName("indexTable").Addr().UnsafePointer())
+	return func(index uint32) bool { return table.Lookup(index) != device.IndexTableEntry{} }
+}
