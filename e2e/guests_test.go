@@ -135,6 +135,24 @@ func TestAGuestIsHeldToThePolicyUntilItIsRemoved(t *testing.T) {
 	l.Await("the guests' port to close", func() bool { return !port() })
 }
 
+func TestAGuestReachesOnlyApprovedSubnets(t *testing.T) {
+	l := newLab(t)
+	session := hostOnServer(l)
+	server, a := session.Host, session.Join(l.Host("a", lab.Home))
+	p := addPhone(t, l, server, "phone")
+	p.Run("wg", "set", "wg0", "peer", p.field("PublicKey")[0], "allowed-ips", "172.30.0.0/16")
+	p.IP("route add 172.30.0.0/16 dev wg0")
+	for i, router := range []*lab.Node{server, a} {
+		addr := netip.AddrFrom4([4]byte{172, 30, byte(i), 1})
+		subnet := netip.PrefixFrom(addr, 24).Masked().String()
+		router.IP("addr add %s/32 dev lo", addr)
+		router.Tunneld("routes", "offer", subnet).Must()
+		assert.False(t, p.Ping(addr))
+		server.Tunneld("routes", "approve", router.Name, subnet).Must()
+		p.AwaitPing(addr)
+	}
+}
+
 func TestAGuestOutlivesJunkAndItsGatewaysRestart(t *testing.T) {
 	l := newLab(t)
 	server, tap := hostOnServer(l).Host, l.Core.Tap()

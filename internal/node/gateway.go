@@ -119,7 +119,7 @@ func (g *gateway) startLocked(port uint16) (err error) {
 		Log:      g.Log,
 	})
 	if err != nil {
-		return fmt.Errorf("cannot listen on UDP port %d: %w", port, err)
+		return fmt.Errorf("cannot listen on UDP port %d (%w); free it, and they come back by themselves", port, err)
 	}
 	g.tunnel.packets.SetBranch(g.device)
 	return nil
