@@ -20,6 +20,9 @@ const (
 	// stream is dialled, even beside another: one that has died says nothing.
 	shakyMisses  = 2
 	streamMisses = 3
+	// A node that UDP has served, and that has no use for the server just now, waits
+	// for idleMisses: a crowd that dials whenever its server is late makes it later.
+	idleMisses   = 7
 	firstDialGap = time.Second
 	lastDialGap  = 10 * time.Second
 	// Where TCP has failed too, the server was probably down. Its UDP then gets a
@@ -117,6 +120,21 @@ func (s *server) dialGap() time.Duration {
 	return firstDialGap
 }
 
+func (m *machine) needsStream(s *server) bool {
+	switch {
+	case s.misses < streamMisses:
+		return false
+	case s.misses >= idleMisses || !s.udpWorked:
+		return true
+	}
+	for _, p := range m.peers {
+		if m.active(p) && (!p.current.proven() || !p.current.direct()) {
+			return true
+		}
+	}
+	return false
+}
+
 func (m *machine) stepServer(s *server, a *alarm) {
 	if s.bound != nil && a.due(s.confirmed+wire.BindingLife) {
 		m.unbind(s)
@@ -132,7 +150,7 @@ func (m *machine) stepServer(s *server, a *alarm) {
 		s.resolving, s.nextLookup = true, m.now+doubled(lookupGap, s.misses/4, time.Minute)
 		m.emit(resolve{s})
 	}
-	if s.hasStream && s.misses >= streamMisses && !s.dialing && m.now >= s.nextDial {
+	if s.hasStream && !s.dialing && m.now >= s.nextDial && m.needsStream(s) {
 		s.nextDial = m.now + s.dialGap()
 		if s.dials++; s.dials == 1 {
 			s.dialing = true

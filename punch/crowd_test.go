@@ -44,6 +44,20 @@ func TestReturningServerIsNotDialledByTCP(t *testing.T) {
 	}
 }
 
+func TestLateServerIsNotDialledByAnIdleNode(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		a, dials := w.dialCounter()
+		bound := func() bool { return a.servers[0].Status().Bound }
+		within(time.Minute, bound)
+		w.servers[0].stop()
+		within(time.Minute, func() bool { return !bound() })
+		time.Sleep(3 * time.Second)
+		assert.Zero(w.t, dials.Load())
+		time.Sleep(6 * time.Second)
+		assert.NotZero(w.t, dials.Load(), "its UDP may be blocked after all")
+	})
+}
+
 func TestBusyServerIsNotDialledByTCP(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.servers[0].stop()

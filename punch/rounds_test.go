@@ -28,7 +28,7 @@ func TestOffersAimAtFewAddresses(t *testing.T) {
 		m.advance()
 		m.now += time.Second
 	}
-	assert.Equal(t, 128, len(m.sentTo()))
+	assert.Len(t, m.sentTo(), 128)
 }
 
 // A datagram may be read just before its socket is closed, and an answer would

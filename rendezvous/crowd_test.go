@@ -1,7 +1,9 @@
 package rendezvous
 
 import (
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -10,6 +12,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/simnet"
+	"tunneld/internal/wire"
 )
 
 func TestStoppedServerIsNotDialledByAllAtOnce(t *testing.T) {
@@ -42,5 +45,40 @@ func TestStoppedServerIsNotDialledByAllAtOnce(t *testing.T) {
 		w.server.Close()
 		assert.Less(w, diallingAfter(2*firstRetry), online*2/3)
 		assert.Equal(w, online, diallingAfter(size*scatterPerMember))
+	})
+}
+
+func TestAChangeReachesACrowdInTurns(t *testing.T) {
+	simulate(t, func(w *world) {
+		keys := make([]identity.Key, 2*heraldBatch+1)
+		for i := range keys {
+			keys[i] = w.admit(identity.NewKey())
+		}
+		host := w.host()
+		var members []*peer
+		for _, key := range keys {
+			members = append(members, w.member(key))
+		}
+		time.Sleep(time.Second)
+
+		var mu sync.Mutex
+		sent := make(map[time.Time]int)
+		w.net.Tap(func(d simnet.Datagram) {
+			mu.Lock()
+			defer mu.Unlock()
+			if d.From.Port() == w.server.Port() && wire.Type(d.Payload[0]).QUIC() && len(d.Payload) > 100 {
+				sent[time.Now()]++
+			}
+		})
+		newcomer := w.admit(identity.NewKey())
+		w.publish(host)
+		time.Sleep(time.Second)
+		for _, m := range members {
+			_, ok := m.roster.Load().Member(newcomer.ID())
+			assert.True(w, ok)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		assert.InDelta(w, heraldBatch, slices.Max(slices.Collect(maps.Values(sent))), 2, "packets in one instant")
 	})
 }

@@ -78,5 +78,9 @@ func (s *Server) merge(session *session, update roster.Update) error {
 		return errFull
 	}
 	session.adopt(after, removes)
+	if !session.heralding {
+		session.heralding = true
+		s.serving.Go(func() { s.herald(session) })
+	}
 	return nil
 }

@@ -1,9 +1,42 @@
 package rendezvous
 
 import (
+	"runtime"
+	"time"
+
 	"tunneld/internal/pb"
 	"tunneld/internal/roster"
 )
+
+// A change goes to heraldBatch members at a time. Sent to thousands at once, it
+// would keep the server from their acknowledgements until QUIC had resent it to
+// each, and from Hellos until nodes took it for dead.
+const (
+	heraldBatch = 64
+	heraldGap   = 4 * time.Millisecond
+)
+
+// herald wakes the feeds of the session's untold seats, until there are none.
+func (s *Server) herald(session *session) {
+	for s.wakeSome(session) && sleep(s.bindings.ctx, heraldGap, nil) {
+		runtime.Gosched() // behind the work that is waiting, so a slow server goes slower
+	}
+}
+
+// wakeSome reports whether any seats are left.
+func (s *Server) wakeSome(session *session) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n := min(heraldBatch, len(session.untold))
+	for _, st := range session.untold[:n] {
+		st.untold = false
+		nudge(st.wake)
+	}
+	clear(session.untold[:n])
+	session.untold = session.untold[n:]
+	session.heralding = len(session.untold) > 0
+	return session.heralding
+}
 
 // feed confirms the registration and keeps the node up to date, until the seat
 // is vacated, the stream ends or a newer feed takes over.

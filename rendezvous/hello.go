@@ -71,7 +71,7 @@ func (s *Server) answerHello(datagram []byte, from route, crossed outlet) {
 
 // bind acts on a Hello whose cookie is good, and returns the binding's number or 0.
 func (s *Server) bind(hello wire.Hello, challenge uint64, from route, now time.Time) uint64 {
-	key, ok := s.helloKey(hello.Node, from.addr.Addr(), now)
+	key, ok := s.helloKey(hello.Node, from.addr.Addr())
 	if !ok || !hello.MAC.Equal(hello.Sum(key)) {
 		return 0
 	}
@@ -85,7 +85,7 @@ func (s *Server) bind(hello wire.Hello, challenge uint64, from route, now time.T
 
 // helloKey returns the key of a node's Hellos, unless that would take a key
 // agreement that the server or the source cannot afford.
-func (s *Server) helloKey(id identity.ID, from netip.Addr, now time.Time) (key [32]byte, ok bool) {
+func (s *Server) helloKey(id identity.ID, from netip.Addr) (key [32]byte, ok bool) {
 	s.mu.Lock()
 	known, source := s.bindings.nodes[id], s.bindings.sources.of(from)
 	room := s.bindings.hasRoom(source)
@@ -93,7 +93,7 @@ func (s *Server) helloKey(id identity.ID, from netip.Addr, now time.Time) (key [
 	if known != nil {
 		return known.key, true
 	}
-	if !room || !source.agreements.AllowN(now, 1) || !s.agreements.AllowN(now, 1) {
+	if !room || !source.agreements.Allow() || !s.agreements.Allow() {
 		return key, false
 	}
 	key, err := s.key.Agree(wire.HelloPurpose, id)

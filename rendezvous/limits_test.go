@@ -73,7 +73,7 @@ func TestKeyAgreementsArePaced(t *testing.T) {
 		id := identity.NewKey().ID()
 		agreed := func(tries int, from func(int) netip.Addr) (count int) {
 			for n := range tries {
-				if _, ok := w.server.helloKey(id, from(n), time.Now()); ok {
+				if _, ok := w.server.helloKey(id, from(n)); ok {
 					count++
 				}
 			}

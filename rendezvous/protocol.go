@@ -1,11 +1,13 @@
 package rendezvous
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
 	"time"
 
@@ -64,13 +66,17 @@ type exchange struct{ *quic.Stream }
 
 func (x exchange) send(m proto.Message) error { return writeMessage(x, m) }
 
-// sendRoster sends m, which announces update, and then update. The update is
-// not copied, so that any number of streams can share it.
+// sendRoster sends m, which announces update, and then update. A small update
+// shares a packet with m. A large one is not copied, so that any number of streams
+// can share it.
 func (x exchange) sendRoster(m proto.Message, update roster.Update) error {
-	if err := x.send(m); err != nil {
+	first := min(len(update), packetSize)
+	var b bytes.Buffer
+	if err := writeMessage(&b, m); err != nil {
 		return err
 	}
-	_, err := x.Write(update)
+	b.Write(update[:first])
+	_, err := (&net.Buffers{b.Bytes(), update[first:]}).WriteTo(x)
 	return err
 }
 

@@ -26,6 +26,8 @@ type session struct {
 	farewells []*edition
 	fork      *fork // or nil
 	seats     map[wire.Tag]*seat
+	untold    []*seat // in the order in which the herald will wake them
+	heralding bool
 	visitors  int
 	departed  map[identity.ID]time.Time // when each absent member was last heard
 	used      time.Time
@@ -47,7 +49,8 @@ type seat struct {
 	visit   *visit // nil for a member
 	private []netip.AddrPort
 	wake    chan struct{} // of the feed; closed when a newer feed takes over
-	ended   error         // why the seat was vacated
+	untold  bool
+	ended   error // why the seat was vacated
 }
 
 // A visit is the stay of a node that has a pass and is not a member yet.
@@ -136,7 +139,9 @@ func (s *session) adopt(e *edition, removes bool) {
 		case !admitted && st.member(): // a restored host does not know it
 			st.vacate(errNotMember)
 		}
-		nudge(st.wake)
+		if !st.untold {
+			st.untold, s.untold = true, append(s.untold, st)
+		}
 	}
 }
 
