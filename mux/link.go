@@ -30,8 +30,12 @@ type link struct {
 	end    context.CancelCauseFunc // does not block; run tells the peer
 	chosen chan struct{}           // closed when this end has chosen the link
 	agreed atomic.Bool             // the other end has chosen it
-	probe  chan struct{}
-	revive chan struct{} // a path to the peer has begun to work
+
+	probe   chan struct{}
+	probing atomic.Bool   // a probe is being handed to QUIC
+	echoed  chan struct{} // the peer has answered one
+	opened  chan struct{} // there is a new stream
+	revive  chan struct{} // a path to the peer has begun to work
 
 	mu      sync.Mutex
 	streams map[quic.StreamID]*Stream
@@ -44,6 +48,8 @@ func newLink(ctx context.Context, m *Mux, p *peer, conn *quic.Conn) *link {
 		mux: m, peer: p, conn: conn,
 		chosen:  make(chan struct{}),
 		probe:   make(chan struct{}, 1),
+		echoed:  make(chan struct{}, 1),
+		opened:  make(chan struct{}, 1),
 		revive:  make(chan struct{}, 1),
 		streams: make(map[quic.StreamID]*Stream),
 		idleAt:  time.Now().Add(idleTimeout),
@@ -57,6 +63,7 @@ func (l *link) run(replaces *link) {
 	if l.mux.arbitrates(l.peer.id) {
 		l.adopt(replaces)
 	}
+	l.mux.tasks.Go(l.acceptProbes)
 	l.mux.tasks.Go(l.acceptNotices)
 	l.mux.tasks.Go(l.acceptStreams)
 	l.end(l.watch())
@@ -73,7 +80,7 @@ func (l *link) watch() error {
 	ticker := time.NewTicker(keepAlive)
 	defer ticker.Stop()
 	agreement := time.After(handshakeTimeout)
-	var reviving revival
+	reviving := revival{link: l}
 	for {
 		select {
 		case <-l.ctx.Done():
@@ -88,23 +95,23 @@ func (l *link) watch() error {
 			if l.idle() {
 				return endIdle
 			}
-			l.sendProbe()
+			l.sendProbe(probeKeepAlive)
 		case <-l.probe:
-			l.sendProbe()
+			l.sendProbe(probeKeepAlive)
+		case <-l.opened:
+			reviving.suspect()
+		case <-l.peer.monologue.began:
+			reviving.suspect()
 		case <-l.revive:
-			reviving = revival{}
-			reviving.step(l)
+			reviving.begin()
+		case <-l.echoed:
+			reviving.rest()
 		case <-reviving.next:
-			reviving.step(l)
+			if !reviving.step() {
+				return endReplaced // waiting calls to Open dial again
+			}
 		}
 	}
-}
-
-// sendProbe stands in for QUIC's own keep-alive, which is too short to draw a
-// stateless reset from a peer that has lost the link.
-func (l *link) sendProbe() {
-	// SendDatagram blocks when its queue is full, until the link ends at worst.
-	l.mux.tasks.Go(func() { _ = l.conn.SendDatagram(make([]byte, 8)) })
 }
 
 func (l *link) probeSoon() { signal(l.probe) }

@@ -38,6 +38,9 @@ type Config struct {
 	// Authorize decides on each stream that a peer opens. The peer is told the
 	// error, as CodeDenied unless it is an *Error. Nil allows every stream.
 	Authorize func(peer identity.ID, h Header) error
+	// Reaches reports whether the path to peer answers. Only then is a link that
+	// does not answer taken to be stuck. Nil reaches nobody.
+	Reaches func(peer identity.ID) bool
 	// Counters takes the counts of packets and drops. It may be nil.
 	Counters *tally.Counters
 	Log      *slog.Logger

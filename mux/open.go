@@ -132,8 +132,12 @@ func (m *Mux) tryOpen(ctx context.Context, peer identity.ID, h Header) (*Stream,
 		s.Abort(CodeClosed, "")
 		return nil, err
 	}
+	s.handOver()
 	return s, nil
 }
+
+// handOver marks a stream as started. One for packets starts with the peer's offer.
+func (s *Stream) handOver() { s.started.Store(s.header.Kind != Packets) }
 
 // request sends the header and takes the answer.
 func (s *Stream) request() error {
@@ -177,6 +181,7 @@ func (l *link) serve(q *quic.Stream) {
 	defer s.Close()
 	if _, err := q.Write(marshalFrame(&pb.StreamAnswer{Version: h.Version})); err == nil {
 		_ = q.SetDeadline(time.Time{})
+		s.handOver()
 		serve(s)
 	}
 }

@@ -86,6 +86,7 @@ func (c *packetConn) ReadFrom(b []byte) (int, net.Addr, error) {
 			c.pool.Put(d)
 			if p != nil {
 				p.rx.Add(uint64(n))
+				p.monologue.heard()
 				return n, p, nil
 			}
 		case <-c.closed:
@@ -98,6 +99,7 @@ func (c *packetConn) WriteTo(b []byte, addr net.Addr) (int, error) {
 	d := c.copyOf(b)
 	d.to = addr.(*peer)
 	d.to.tx.Add(uint64(len(b)))
+	d.to.monologue.sent()
 	select {
 	case c.out <- d:
 	case <-c.closed:

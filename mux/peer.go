@@ -19,8 +19,9 @@ type counters struct{ rx, tx atomic.Uint64 }
 // A peer is what outlives a link. It is also the address that QUIC sends to.
 type peer struct {
 	counters
-	id   identity.ID
-	name string
+	id        identity.ID
+	name      string
+	monologue monologue
 
 	// Guarded by Mux.mu.
 	link       *link // the chosen one, which may have ended
@@ -28,7 +29,9 @@ type peer struct {
 	handshakes int   // incoming
 }
 
-func newPeer(id identity.ID) *peer { return &peer{id: id, name: id.String()} }
+func newPeer(id identity.ID) *peer {
+	return &peer{id: id, name: id.String(), monologue: monologue{began: make(chan struct{}, 1)}}
+}
 
 func (p *peer) Network() string { return "tunneld" }
 func (p *peer) String() string  { return p.name }

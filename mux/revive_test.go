@@ -1,11 +1,17 @@
 package mux
 
 import (
+	"io"
+	"os"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"tunneld/identity"
 )
 
 func TestReviveResendsWhatAnOutageLost(t *testing.T) {
@@ -37,4 +43,111 @@ func TestReviveDialsAgain(t *testing.T) {
 		mustOpen(t, a, b, echoHeader)
 		assert.Less(t, time.Since(start), outage+3*testRTT)
 	})
+}
+
+func reachesWhileUp(n *testNet) func(*Config) {
+	return func(c *Config) {
+		c.Reaches = func(identity.ID) bool {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			return n.loss < 1
+		}
+	}
+}
+
+// gag fills the congestion window of s's end, on a network that loses everything.
+func gag(t *testing.T, s *Stream) (written int) {
+	require.NoError(t, s.SetDeadline(time.Now().Add(time.Second)))
+	written, err := s.Write(make([]byte, 1<<20))
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	require.NoError(t, s.SetDeadline(time.Time{}))
+	return written
+}
+
+func TestReviveFreesAGaggedPeer(t *testing.T) {
+	eitherWay(t, func(t *testing.T, n *testNet, a, b *Mux) {
+		near, far := bothEnds(t, a, b, Sink)
+		n.setLoss(1)
+		written := gag(t, near)
+		time.Sleep(40 * time.Second)
+
+		n.setLoss(0)
+		healed := time.Now()
+		b.Revive(a.self)
+		_, err := io.ReadFull(far, make([]byte, written))
+		require.NoError(t, err)
+		assert.Less(t, time.Since(healed), 2*time.Second)
+	})
+}
+
+func TestLinkGaggedAtBothEnds(t *testing.T) {
+	for name, inUse := range map[string]bool{"is replaced": false, "is kept for a stream in use": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				n := newTestNet(t)
+				a, b := n.pair(reachesWhileUp(n))
+				serveEcho(b)
+				kept := mustOpen(t, a, b, echoHeader)
+				near, far := bothEnds(t, a, b, Duplex)
+				n.setLoss(1)
+				gag(t, near)
+				gag(t, far)
+				near.Close()
+				if !inUse {
+					kept.Close()
+				}
+				time.Sleep(20 * time.Second)
+
+				n.setLoss(0)
+				healed := time.Now()
+				assertEchoes(t, mustOpen(t, a, b, echoHeader))
+				if inUse {
+					assertEchoes(t, kept)
+				} else {
+					assert.Less(t, time.Since(healed), doubtAfter+minRound+slowProbeGap+5*testRTT)
+				}
+			})
+		})
+	}
+}
+
+// Loss that the path outlives ends with no call to Revive.
+func TestLinkIsSoonBackAfterHeavyLoss(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newTestNet(t)
+		a, b := n.pair(reachesWhileUp(n))
+		near, far := bothEnds(t, a, b, Sink)
+		n.setLoss(0.999)
+		require.NoError(t, near.Send([]byte("lost")))
+		time.Sleep(20 * time.Second)
+
+		n.setLoss(0)
+		healed := time.Now()
+		_, err := far.Next()
+		require.NoError(t, err)
+		assert.Less(t, time.Since(healed), slowProbeGap+2*testRTT)
+	})
+}
+
+func TestSlowPeerKeepsItsLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newTestNet(t)
+		var asked atomic.Int32
+		a, b := n.pair(reachesWhileUp(n), func(c *Config) {
+			c.Authorize = func(identity.ID, Header) error {
+				asked.Add(1)
+				time.Sleep(8 * time.Second)
+				return nil
+			}
+		})
+		serveEcho(b)
+		mustOpen(t, a, b, echoHeader)
+		assert.EqualValues(t, 1, asked.Load())
+	})
+}
+
+func TestProbesOnTheWire(t *testing.T) {
+	assert.Equal(t, []byte{0, 0, 0, 0, 0, 0, 0, 0}, probeKeepAlive.marshal())
+	assert.Equal(t, []byte{1, 0, 0, 0, 0, 0, 0, 0}, probeAsk.marshal())
+	assert.Equal(t, []byte{2, 0, 0, 0, 0, 0, 0, 0}, probeEcho.marshal())
 }

@@ -36,6 +36,7 @@ type Stream struct {
 	ctx           context.Context
 	cancel        context.CancelCauseFunc
 	ended         sync.Once
+	started       atomic.Bool // until then it can be opened again on another link
 	closed        atomic.Bool // by this end
 
 	messages messageReader
@@ -68,6 +69,7 @@ func newStream(l *link, q *quic.Stream, h Header, opener bool) *Stream {
 	l.mu.Lock()
 	l.streams[q.StreamID()] = s
 	l.mu.Unlock()
+	signal(l.opened)
 	if s.control {
 		l.use(0, closeTimeout)
 	} else {

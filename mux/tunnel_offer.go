@@ -62,5 +62,6 @@ func readOffer(s *Stream) (*offer, error) {
 	if o.preshared, err = s.Exporter(presharedKeyLabel); err != nil {
 		return nil, err
 	}
+	s.started.Store(true)
 	return o, s.SetDeadline(time.Time{})
 }

@@ -39,6 +39,7 @@ func newTransport(c *core, pass []byte, locate func(context.Context, identity.ID
 		Network:   t.paths,
 		Admit:     func(peer identity.ID) bool { return t.gate.admit(peer, nil) },
 		Authorize: t.gate.authorize,
+		Reaches:   t.reaches,
 		Counters:  &c.Meter.Counters,
 		Log:       c.Log,
 	})
@@ -80,6 +81,11 @@ func (t *transport) hints(peer identity.ID) []netip.AddrPort {
 func (t *transport) reached(peer identity.ID, addr netip.AddrPort) {
 	t.book.reached(peer, addr)
 	t.mux.Revive(peer)
+}
+
+func (t *transport) reaches(peer identity.ID) bool {
+	kind := t.socket.Path(peer).Kind
+	return kind == punch.Direct || kind == punch.Relay
 }
 
 // drop ends the link and the path to a peer. It does not block.
