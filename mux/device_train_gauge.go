@@ -15,10 +15,10 @@ const (
 	// Trains are worth their while if TCP resends less than one byte in trainOdds.
 	trainOdds = 8
 	// A gauge forgives a debt of two trains. Its credit outlasts the overflow of
-	// a queue on a path that is otherwise clean.
+	// a queue on a path that is otherwise clean, but fades, since paths change.
 	maxTrainDebt   = 2 * wire.MaxTrain
-	maxTrainCredit = 4 << 20
-	// The rest from trains doubles between these, until the credit is full again.
+	creditHalfLife = 200 * time.Millisecond
+	// The rest from trains doubles between these, unless the last was long ago.
 	minTrainRest = time.Second
 	maxTrainRest = 16 * time.Second
 	// maxResendLag is how far behind a flow's last train a resent byte may be.
@@ -32,6 +32,7 @@ type trainGauge struct {
 	mu      sync.Mutex
 	flows   [17]trainFlow // by the remainder of the ports; the latest wins
 	credit  int           // bytes
+	faded   time.Time
 	rest    time.Duration
 	resumes time.Time
 }
@@ -56,17 +57,27 @@ func (g *trainGauge) note(packet []byte) {
 	flow := &g.flows[ports%uint32(len(g.flows))]
 	switch lag := flow.end - seq; {
 	case flow.ports == ports && 0 < lag && lag <= maxResendLag:
-		if g.credit -= size; g.credit < -maxTrainDebt {
-			g.rest = min(max(2*g.rest, minTrainRest), maxTrainRest)
-			g.resumes, g.credit = time.Now().Add(g.rest), 0
-			clear(g.flows[:])
-		}
+		g.earn(-size)
 	case len(packet) >= wire.MinTrain:
 		*flow = trainFlow{ports, seq + uint32(size)}
-		if g.credit += size / trainOdds; g.credit >= maxTrainCredit {
-			g.credit, g.rest = maxTrainCredit, 0
-		}
+		g.earn(size / trainOdds)
 	}
+}
+
+func (g *trainGauge) earn(bytes int) {
+	now := time.Now()
+	if halvings := now.Sub(g.faded) / creditHalfLife; halvings > 0 {
+		g.credit, g.faded = min(g.credit, g.credit>>halvings), now // a debt stays
+	}
+	if g.credit += bytes; g.credit >= -maxTrainDebt {
+		return
+	}
+	if now.Sub(g.resumes) > maxTrainRest {
+		g.rest = 0
+	}
+	g.rest = min(max(2*g.rest, minTrainRest), maxTrainRest)
+	g.resumes, g.credit = now.Add(g.rest), 0
+	clear(g.flows[:])
 }
 
 // tcpData describes a TCP segment's payload. The size is not positive for any

@@ -68,7 +68,8 @@ func TestTrainsRestWhereManyAreLost(t *testing.T) {
 			}
 			assert.Equal(t, 2000, f.run(2000, 20), "rare losses are borne")
 			assert.Equal(t, 50, f.run(50, 1), "and then so is a burst")
-			assert.Less(t, f.run(1000, 1), 50)
+			time.Sleep(maxTrainRest + time.Second)
+			assert.Equal(t, 3, f.run(1000, 1), "but not on old credit")
 			restsFor(time.Second)
 		})
 	}
