@@ -28,9 +28,11 @@ const (
 	// Where TCP has failed too, the server was probably down. Its UDP then gets a
 	// headStart, or every node would greet its return with a TLS handshake.
 	headStart = 500 * time.Millisecond
-	lookupGap = 2 * time.Second
-	maxLines  = 16
-	maxAsked  = 64
+	// Loss is over when so many more Hellos are answered at the first try.
+	cleanHellos = 2
+	lookupGap   = 2 * time.Second
+	maxLines    = 16
+	maxAsked    = 64
 )
 
 // A server is our standing with one rendezvous. Hellos keep one of its lines
@@ -52,6 +54,8 @@ type server struct {
 	lastHello  instant
 	nextHello  instant
 	misses     int
+	repeating  bool // the rendezvous client has had to repeat itself
+	unproven   int  // clean Hellos still needed since then
 	nextLookup instant
 	resolving  bool
 	dialing    bool
@@ -213,14 +217,43 @@ func (m *machine) helloAnswered(s *server, asked askedHello, back wire.HelloBack
 	switch {
 	case back.Binding != 0 && asked.Flags&wire.HelloBind != 0:
 		if asked.Seq > s.boundSeq {
+			lossy := s.lostBefore(asked)
 			s.boundSeq = asked.Seq
 			m.bind(s, l, back.Binding)
+			m.watchLoss(s, lossy)
 		}
 	case asked.Cookie == back.Cookie: // refused, so wait for the next beat
 		s.nextDial = max(s.nextDial, m.now+lastDialGap) // a busy server is as busy by TCP
 	case l == s.bound || !s.working() || l.rank() < s.bound.rank():
 		m.hello(s, l, true)
 	}
+}
+
+// lostBefore reports whether h has overtaken a Hello, which a server that is only
+// slow would have answered first.
+func (s *server) lostBefore(h askedHello) bool {
+	return slices.ContainsFunc(s.asked, func(earlier askedHello) bool {
+		return s.boundSeq < earlier.Seq && earlier.Seq < h.Seq && (earlier.line == h.line || earlier.line == s.bound)
+	})
+}
+
+// watchLoss keeps up the Hellos while loss troubles the rendezvous client, to tell
+// it when the loss is over.
+func (m *machine) watchLoss(s *server, lossy bool) {
+	switch {
+	case lossy && s.repeating:
+		s.unproven = cleanHellos
+	case s.unproven == 0:
+		return
+	default:
+		s.unproven--
+	}
+	if s.unproven > 0 {
+		s.nextHello = m.now + m.jitter(firstHelloGap)
+		return
+	}
+	s.repeating = false
+	m.emit(mended{s})
 }
 
 func (m *machine) bind(s *server, l *line, binding uint64) {
@@ -231,7 +264,7 @@ func (m *machine) bind(s *server, l *line, binding uint64) {
 	s.bound, s.confirmed, s.misses, s.dials = l, m.now, 0, 0
 	s.nextHello, s.udpWorked = m.now+m.jitter(heartbeat), !l.stream
 	if s.binding != binding {
-		s.binding = binding
+		s.binding, s.repeating, s.unproven = binding, false, 0
 		m.emit(rebound{s, binding})
 	}
 	m.dropLines(s, func(other *line) bool { return other.stream && other != l })

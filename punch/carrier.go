@@ -74,7 +74,10 @@ func (srv *Server) WriteTo(b []byte, _ net.Addr) (int, error) {
 	now := int64(s.now())
 	if !srv.unanswered.CompareAndSwap(0, now) && instant(now-srv.unanswered.Load()) > nudgeGap {
 		srv.unanswered.Store(now)
-		s.do(func(*machine) { srv.state.nudge() })
+		s.do(func(*machine) {
+			srv.state.repeating = true
+			srv.state.nudge()
+		})
 	}
 	return len(b), nil
 }

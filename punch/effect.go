@@ -46,6 +46,8 @@ type (
 		server  *server
 		binding uint64
 	}
+	// mended tells that the way to a server has stopped losing Hellos.
+	mended struct{ server *server }
 	// release sends what waited for a peer's first path.
 	release struct {
 		way       way

@@ -30,6 +30,7 @@ type Server struct {
 	socket   *Socket
 	state    *server
 	udp, tcp []string
+	mended   chan struct{}
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -54,7 +55,7 @@ type ServerStatus struct {
 
 // AddServer starts to use a rendezvous at UDP and TCP addresses, each a host:port.
 func (s *Socket) AddServer(id identity.ID, udp, tcp []string) *Server {
-	srv := &Server{socket: s, udp: udp, tcp: tcp, changed: make(chan struct{})}
+	srv := &Server{socket: s, udp: udp, tcp: tcp, mended: make(chan struct{}, 1), changed: make(chan struct{})}
 	srv.ctx, srv.cancel = context.WithCancel(s.ctx)
 	srv.init()
 	srv.state = &server{id: id, carrier: srv, hasStream: len(tcp) > 0 && s.config.DialStream != nil}
@@ -90,6 +91,9 @@ func (srv *Server) Await(ctx context.Context) (context.Context, error) {
 	}
 	return nil, net.ErrClosed
 }
+
+// Mended yields when loss has made WriteTo's caller repeat itself, and is over.
+func (srv *Server) Mended() <-chan struct{} { return srv.mended }
 
 // Status describes the server, without sending anything.
 func (srv *Server) Status() ServerStatus {
@@ -143,6 +147,13 @@ func (e rebound) perform(*Socket) {
 	}
 	close(srv.changed)
 	srv.changed = make(chan struct{})
+}
+
+func (e mended) perform(*Socket) {
+	select {
+	case e.server.carrier.mended <- struct{}{}:
+	default:
+	}
 }
 
 func (e resolve) perform(s *Socket) {

@@ -40,6 +40,9 @@ type ClientConfig struct {
 	Server  roster.Server
 	// Carrier belongs to the Client, which closes it.
 	Carrier Carrier
+	// Mended yields when the Carrier has lost datagrams and no longer does. The
+	// Client then starts over if it is waiting in vain. It may be nil.
+	Mended <-chan struct{}
 	// Roster returns the node's roster, or nil while it is joining.
 	Roster func() *roster.Roster
 	// Pass is a joiner's.
@@ -73,6 +76,7 @@ type Client struct {
 	config    ClientConfig
 	transport *quic.Transport
 	published chan struct{}
+	suspense  suspense
 	stop      context.CancelFunc
 	done      chan struct{}
 	close     func() error
@@ -95,12 +99,12 @@ func Dial(config ClientConfig) *Client {
 	ctx, stop := context.WithCancel(context.Background())
 	c := &Client{
 		config:    config,
-		transport: &quic.Transport{Conn: carrierConn{PacketConn: config.Carrier}},
 		published: make(chan struct{}, 1),
 		stop:      stop,
 		done:      make(chan struct{}),
 		state:     state{err: ErrNotRegistered, changed: make(chan struct{})},
 	}
+	c.transport = &quic.Transport{Conn: carrierConn{PacketConn: config.Carrier, suspense: &c.suspense}}
 	c.close = sync.OnceValue(func() error {
 		c.stop()
 		<-c.done
@@ -226,10 +230,12 @@ func begin(ctx context.Context, conn *quic.Conn, request *pb.RendezvousRequest) 
 type carrierConn struct {
 	net.PacketConn
 	noBuffers
+	suspense *suspense
 }
 
 func (c carrierConn) ReadFrom(b []byte) (int, net.Addr, error) {
 	n, _, err := c.PacketConn.ReadFrom(b)
+	c.suspense.heard()
 	return n, virtualAddr(0), err
 }
 

@@ -67,24 +67,37 @@ func (c *Client) run(ctx context.Context) {
 			}
 			continue
 		}
-		c.hold(ctx, bound)
+		for ctx.Err() == nil && bound.Err() == nil {
+			c.hold(ctx, bound)
+		}
 		if !sleep(ctx, rand.N(redialSpread), nil) {
 			return
 		}
 	}
 }
 
-// hold keeps a connection for as long as one binding lasts.
+// hold keeps a connection until its binding ends or it stalls.
 func (c *Client) hold(client, bound context.Context) {
+	var watching sync.WaitGroup
+	defer watching.Wait()
 	ctx, cancel := context.WithCancel(client)
 	defer cancel()
 	defer context.AfterFunc(bound, cancel)()
+	c.suspense.begin()
+	watching.Go(func() {
+		c.awaitStall(ctx)
+		cancel()
+	})
 	var retry backoff
 	for {
+		c.suspense.begin()
 		conn, err := c.transport.Dial(ctx, virtualAddr(0), c.config.Key.TLS(c.checkServer, alpn), quicConfig(-1, 2<<20))
 		if err == nil {
 			err = c.converse(ctx, conn, &retry)
 			_ = conn.CloseWithError(closeCode(client), "")
+		}
+		if !timedOut(err) {
+			c.suspense.end()
 		}
 		c.fail(err)
 		if !sleep(ctx, retry.after(err)+c.scatter(err), nil) {
@@ -119,7 +132,9 @@ func (c *Client) fail(err error) {
 func (c *Client) converse(ctx context.Context, conn *quic.Conn, retry *backoff) error {
 	for {
 		f := follower{Client: c, conn: conn, offered: c.config.Roster(), private: c.private()}
+		c.suspense.begin()
 		err := f.follow(ctx)
+		c.suspense.end()
 		refusal, refused := errors.AsType[Refusal](err)
 		switch {
 		case errors.Is(err, errOutdated):
@@ -254,6 +269,7 @@ func (f *follower) handle(x exchange, n news) (err error) {
 		f.serverHead, err = decodeHead(kind.Roster.GetHead())
 	case *pb.RendezvousReply_SessionInfo:
 		f.registered = true
+		f.suspense.end()
 		f.set(state{conn: f.conn, cloned: kind.SessionInfo.GetCloned()})
 		f.serverHead, err = decodeHead(kind.SessionInfo.GetHead())
 	}

@@ -98,7 +98,7 @@ func (w *world) start(key identity.Key, r *roster.Roster, pass []byte) *peer {
 	dialled := make(chan struct{})
 	defer close(dialled)
 	p.Client = Dial(ClientConfig{
-		Key: key, Session: w.session, Server: w.entry, Carrier: p.carrier, Pass: pass, Roster: p.roster.Load,
+		Key: key, Session: w.session, Server: w.entry, Carrier: p.carrier, Mended: p.mended, Pass: pass, Roster: p.roster.Load,
 		Private: func() []netip.AddrPort { return []netip.AddrPort{lanAddr} },
 		Apply: func(update roster.Update) error {
 			next, err := p.roster.Load().Apply(update)
@@ -173,6 +173,7 @@ type carrier struct {
 	backs          chan wire.HelloBack
 	quic, frames   chan []byte
 	bound          chan context.Context
+	mended         chan struct{}
 	ctx            context.Context
 	cancel         context.CancelFunc
 	running        sync.WaitGroup
@@ -182,7 +183,7 @@ func (w *world) newCarrier(key identity.Key) *carrier {
 	c := &carrier{
 		machine: w.net.Host(key.ID().Short(), simnet.Cone), server: w.addr, id: key.ID(), boot: rand.Uint64(),
 		backs: make(chan wire.HelloBack, 16), quic: make(chan []byte, 256), frames: make(chan []byte, 4096),
-		bound: make(chan context.Context),
+		bound: make(chan context.Context), mended: make(chan struct{}, 1),
 	}
 	var err error
 	c.key, err = key.Agree(wire.HelloPurpose, w.config.Key.ID())

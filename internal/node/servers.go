@@ -81,6 +81,7 @@ func (s *servers) dial(at roster.Server) *server {
 		Session: s.session,
 		Server:  at,
 		Carrier: carrier,
+		Mended:  carrier.Mended(),
 		Roster:  s.ledger.current,
 		Pass:    s.pass,
 		Apply:   s.apply,

@@ -1,0 +1,52 @@
+package rendezvous
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"tunneld/identity"
+)
+
+func TestHandshakeStartsOverWhenLossEnds(t *testing.T) {
+	for outage := 2 * time.Second; outage < 9*time.Second; outage += time.Second {
+		simulate(t, func(w *world) {
+			host := w.host()
+			w.net.SetLoss(1)
+			require.NoError(w, host.current().conn.CloseWithError(codeClosed, ""))
+			time.Sleep(outage)
+
+			w.net.SetLoss(0)
+			nudge(host.mended)
+			assert.NoError(w, host.Ready(w.within(stallAfter+200*time.Millisecond)), outage)
+		})
+	}
+}
+
+func TestRosterIsPublishedWhenLossEnds(t *testing.T) {
+	simulate(t, func(w *world) {
+		host := w.host()
+		w.net.SetLoss(1)
+		w.admit(identity.NewKey())
+		w.publish(host)
+		time.Sleep(20 * time.Second)
+
+		w.net.SetLoss(0)
+		nudge(host.mended)
+		time.Sleep(500 * time.Millisecond)
+		w.locked(func() { assert.Equal(w, w.roster.Head(), w.server.sessions[w.session].edition.Head()) })
+	})
+}
+
+func TestRegistrationOutlivesLoss(t *testing.T) {
+	simulate(t, func(w *world) {
+		host := w.host()
+		conn := host.current().conn
+		time.Sleep(2 * stallAfter)
+		nudge(host.mended)
+		time.Sleep(2 * stallAfter)
+		assert.Same(w, conn, host.current().conn)
+	})
+}
