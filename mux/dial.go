@@ -20,9 +20,11 @@ const (
 	connectionIDSize = 20
 
 	// handshakeTimeout is how long a handshake may go unanswered.
-	handshakeTimeout  = 10 * time.Second
-	maxHandshakes     = 256
-	maxPeerHandshakes = 8
+	handshakeTimeout = 10 * time.Second
+	maxHandshakes    = 256
+	// A relay's stream that stalls may bring five abandoned dials at once. Late
+	// answers to five of our own look to QUIC like as many more.
+	maxPeerHandshakes = 16
 
 	// MaxStreams bounds the streams that each end has open on a link.
 	MaxStreams = 256

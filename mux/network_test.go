@@ -23,6 +23,7 @@ type testNet struct {
 	mu    sync.Mutex
 	rand  *rand.Rand
 	loss  float64
+	thaw  time.Time // nothing sets out before then, as in a stalled TCP stream
 	nodes map[identity.ID]*Mux
 	holds map[identity.ID]int // by holder
 }
@@ -113,7 +114,7 @@ func (p *testPort) Send(to identity.ID, datagrams [][]byte) {
 	n := p.net
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	f := flight{from: p.id, to: to, due: time.Now().Add(testRTT / 2)}
+	f := flight{from: p.id, to: to, due: time.Now().Add(max(time.Until(n.thaw), 0) + testRTT/2)}
 	for _, d := range datagrams {
 		if n.nodes[p.id] == p.mux && n.rand.Float64() >= n.loss {
 			f.datagrams = append(f.datagrams, bytes.Clone(d))

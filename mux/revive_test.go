@@ -3,6 +3,7 @@ package mux
 import (
 	"io"
 	"os"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
+	"tunneld/internal/wire"
 )
 
 func TestReviveResendsWhatAnOutageLost(t *testing.T) {
@@ -150,4 +152,25 @@ func TestProbesOnTheWire(t *testing.T) {
 	assert.Equal(t, []byte{0, 0, 0, 0, 0, 0, 0, 0}, probeKeepAlive.marshal())
 	assert.Equal(t, []byte{1, 0, 0, 0, 0, 0, 0, 0}, probeAsk.marshal())
 	assert.Equal(t, []byte{2, 0, 0, 0, 0, 0, 0, 0}, probeEcho.marshal())
+}
+
+func TestAbandonedDialsLeaveRoomForAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newTestNet(t)
+		n.thaw = time.Now().Add(wire.BindingLife)
+		a, b := n.pair()
+		serveEcho(b)
+		var dialling sync.WaitGroup
+		for from, to := range map[*Mux]*Mux{a: b, b: a} {
+			dialling.Go(func() {
+				for time.Until(n.thaw) > handshakeTimeout {
+					_, err := from.Open(t.Context(), to.self, echoHeader)
+					assert.ErrorIs(t, err, ErrUnreachable)
+				}
+			})
+		}
+		dialling.Wait()
+		time.Sleep(time.Until(n.thaw) + 2*testRTT)
+		assertEchoes(t, mustOpen(t, a, b, echoHeader))
+	})
 }
