@@ -69,6 +69,7 @@ func gag(t *testing.T, s *Stream) (written int) {
 func TestReviveFreesAGaggedPeer(t *testing.T) {
 	eitherWay(t, func(t *testing.T, n *testNet, a, b *Mux) {
 		near, far := bothEnds(t, a, b, Sink)
+		assertEchoes(t, mustOpen(t, a, b, echoHeader)) // by now both ends have chosen the link
 		n.setLoss(1)
 		written := gag(t, near)
 		time.Sleep(40 * time.Second)
@@ -119,6 +120,7 @@ func TestLinkIsSoonBackAfterHeavyLoss(t *testing.T) {
 		n := newTestNet(t)
 		a, b := n.pair(reachesWhileUp(n))
 		near, far := bothEnds(t, a, b, Sink)
+		time.Sleep(2 * doubtAfter)
 		n.setLoss(0.999)
 		require.NoError(t, near.Send([]byte("lost")))
 		time.Sleep(20 * time.Second)
