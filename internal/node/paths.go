@@ -19,8 +19,9 @@ type paths struct {
 	tasks *tasks
 	seek  atomic.Pointer[func(identity.ID)]
 
-	mu    sync.Mutex
-	holds map[identity.ID]*hold
+	mu      sync.Mutex
+	holds   map[identity.ID]*hold
+	leaving map[identity.ID]int // waits for stragglers
 }
 
 type hold struct {
@@ -72,6 +73,17 @@ func (p *paths) Hold(peer identity.ID) (release func()) {
 	}
 }
 
+// shown returns the path to peer, unless only stragglers have revived it.
+func (p *paths) shown(peer identity.ID) punch.Path {
+	p.mu.Lock()
+	gone := p.leaving[peer] > 0 && p.holds[peer] == nil
+	p.mu.Unlock()
+	if gone {
+		return punch.Path{}
+	}
+	return p.Path(peer)
+}
+
 // abandon forgets the path to a peer, once its link has sent its last packet.
 func (p *paths) abandon(peer identity.ID) {
 	p.mu.Lock()
@@ -87,9 +99,13 @@ func (p *paths) abandon(peer identity.ID) {
 // revive it. The caller holds p.mu.
 func (p *paths) forget(peer identity.ID) {
 	p.Forget(peer)
+	p.leaving[peer]++
 	p.tasks.after(stragglerLife, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
+		if p.leaving[peer]--; p.leaving[peer] == 0 {
+			delete(p.leaving, peer)
+		}
 		if h := p.holds[peer]; h == nil || h.abandoned {
 			p.Forget(peer)
 		}

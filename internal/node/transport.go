@@ -28,7 +28,7 @@ type transport struct {
 func newTransport(c *core, pass []byte, locate func(context.Context, identity.ID) []netip.AddrPort) (*transport, error) {
 	t := new(transport)
 	t.gate = &gate{core: c, evict: t.drop, visitors: make(map[identity.ID]identity.ID)}
-	t.paths = &paths{tasks: c.tasks, holds: make(map[identity.ID]*hold)}
+	t.paths = &paths{tasks: c.tasks, holds: make(map[identity.ID]*hold), leaving: make(map[identity.ID]int)}
 	var err error
 	if t.book, err = newAddressBook(c); err != nil {
 		return nil, err
@@ -107,7 +107,7 @@ func (t *transport) follow(before, after *roster.Roster) {
 func (t *transport) report(_ context.Context, status *api.Status) {
 	for i := range status.Peers {
 		peer := &status.Peers[i]
-		path := t.socket.Path(peer.ID)
+		path := t.paths.shown(peer.ID)
 		peer.Path, peer.Endpoint, peer.Reason = describePath(path.Kind), path.Endpoint, path.Reason
 		peer.RTTms = milliseconds(path.RTT)
 		peer.RxBytes, peer.TxBytes = t.mux.Traffic(peer.ID)
