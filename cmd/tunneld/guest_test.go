@@ -47,7 +47,7 @@ PersistentKeepalive = 25
 	public := guest.KeyFrom([32]byte(secret)).Public()
 	assert.Equal(t, api.GuestRequest{Name: "phone", PublicKey: public[:], Via: "nas", Tags: []string{"a", "b"}}, <-asked)
 	assert.Contains(t, got.stderr, "Mind the firewall.")
-	assertDrawn(t, got.stdout, got.stderr[strings.Index(got.stderr, "█"):])
+	assertDrawn(t, got.stdout, regexp.MustCompile(`(?s)█.*`).FindString(got.stderr))
 
 	var report guestReport
 	require.NoError(t, json.Unmarshal([]byte(s.run("guest", "add", "phone", "--json").stdout), &report))

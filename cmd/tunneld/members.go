@@ -41,11 +41,12 @@ func printMembers(p *printer, list api.Members) {
 	var rows [][]cell
 	for _, m := range list.Members {
 		note := ""
-		if m.Host {
+		switch {
+		case m.Host:
 			note = "host"
-		} else if m.Ephemeral {
+		case m.Ephemeral:
 			note = "ephemeral"
-		} else if m.Gateway != "" {
+		case m.Gateway != "":
 			note = "guest of " + m.Gateway
 		}
 		rows = append(rows, plainCells(m.Name, m.IPv4.String(), m.ID.Short(), m.Joined.Local().Format(time.DateOnly), strings.Join(m.Tags, ","), note))
