@@ -92,6 +92,9 @@ func (srv *Server) Await(ctx context.Context) (context.Context, error) {
 	return nil, net.ErrClosed
 }
 
+// Recheck sends a Hello ahead of its time.
+func (srv *Server) Recheck() { srv.socket.do(func(*machine) { srv.state.nudge() }) }
+
 // Mended yields when loss has made WriteTo's caller repeat itself, and is over.
 func (srv *Server) Mended() <-chan struct{} { return srv.mended }
 

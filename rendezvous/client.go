@@ -30,6 +30,8 @@ type Carrier interface {
 	// Await blocks until the node is bound. The context that it returns ends
 	// when that binding is lost or replaced.
 	Await(ctx context.Context) (context.Context, error)
+	// Recheck asks the server now whether the binding still holds.
+	Recheck()
 }
 
 // ClientConfig describes a node to one server. Its functions are called from

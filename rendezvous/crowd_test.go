@@ -15,7 +15,7 @@ import (
 	"tunneld/internal/wire"
 )
 
-func TestStoppedServerIsNotDialledByAllAtOnce(t *testing.T) {
+func TestStoppedServerIsNotSoughtByAllAtOnce(t *testing.T) {
 	simulate(t, func(w *world) {
 		const size, online = 400, 30
 		var keys []identity.Key
@@ -28,23 +28,24 @@ func TestStoppedServerIsNotDialledByAllAtOnce(t *testing.T) {
 		time.Sleep(time.Second)
 
 		var mu sync.Mutex
-		dialling := make(map[netip.AddrPort]bool)
+		seeking := make(map[netip.AddrPort]bool)
 		w.net.Tap(func(d simnet.Datagram) {
 			mu.Lock()
 			defer mu.Unlock()
-			if handshake := d.Payload[0]&0x80 != 0; handshake {
-				dialling[d.From] = true
+			assert.Zero(w, d.Payload[0]&0x80, "a handshake without a binding")
+			if wire.Type(d.Payload[0]) == wire.TypeHello {
+				seeking[d.From] = true
 			}
 		})
-		diallingAfter := func(d time.Duration) int {
+		seekingAfter := func(d time.Duration) int {
 			time.Sleep(d)
 			mu.Lock()
 			defer mu.Unlock()
-			return len(dialling)
+			return len(seeking)
 		}
 		w.server.Close()
-		assert.Less(w, diallingAfter(2*firstRetry), online*2/3)
-		assert.Equal(w, online, diallingAfter(size*scatterPerMember))
+		assert.Less(w, seekingAfter(2*firstRetry), online*2/3)
+		assert.Equal(w, online, seekingAfter(size*scatterPerMember))
 	})
 }
 

@@ -100,20 +100,21 @@ func (c *Client) hold(client, bound context.Context) {
 			c.suspense.end()
 		}
 		c.fail(err)
-		if !sleep(ctx, retry.after(err)+c.scatter(err), nil) {
+		if !sleep(ctx, retry.after(err), nil) || saidGoodbye(err) && !c.awaitSuccessor(ctx) {
 			return
 		}
 	}
 }
 
-// scatter keeps a large session from dialling all at once, when its server has
-// told every member in the same moment that it is stopping.
-func (c *Client) scatter(err error) time.Duration {
-	r := c.config.Roster()
-	if r == nil || !saidGoodbye(err) {
-		return 0
+// awaitSuccessor follows a server's goodbye, and reports whether ctx still lives.
+// The binding went with the server, so a handshake must wait for the next. Every
+// member was told in the same moment, so they scatter before they ask for one.
+func (c *Client) awaitSuccessor(ctx context.Context) bool {
+	if r := c.config.Roster(); r != nil && !sleep(ctx, rand.N(time.Duration(r.Len())*scatterPerMember), nil) {
+		return false
 	}
-	return rand.N(time.Duration(r.Len()) * scatterPerMember)
+	c.config.Carrier.Recheck()
+	return sleep(ctx, lastingRetry, nil)
 }
 
 func (c *Client) checkServer(id identity.ID) error {

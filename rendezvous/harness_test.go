@@ -174,6 +174,7 @@ type carrier struct {
 	quic, frames   chan []byte
 	bound          chan context.Context
 	mended         chan struct{}
+	recheck        chan struct{}
 	ctx            context.Context
 	cancel         context.CancelFunc
 	running        sync.WaitGroup
@@ -183,7 +184,7 @@ func (w *world) newCarrier(key identity.Key) *carrier {
 	c := &carrier{
 		machine: w.net.Host(key.ID().Short(), simnet.Cone), server: w.addr, id: key.ID(), boot: rand.Uint64(),
 		backs: make(chan wire.HelloBack, 16), quic: make(chan []byte, 256), frames: make(chan []byte, 4096),
-		bound: make(chan context.Context), mended: make(chan struct{}, 1),
+		bound: make(chan context.Context), mended: make(chan struct{}, 1), recheck: make(chan struct{}, 1),
 	}
 	var err error
 	c.key, err = key.Agree(wire.HelloPurpose, w.config.Key.ID())
@@ -264,7 +265,7 @@ func (c *carrier) run() {
 				case <-c.ctx.Done():
 				}
 			}
-			sleep(c.ctx, wire.HelloInterval, nil)
+			sleep(c.ctx, wire.HelloInterval, c.recheck)
 		}
 		lose()
 	})
@@ -278,6 +279,8 @@ func (c *carrier) Await(ctx context.Context) (context.Context, error) {
 		return nil, ctx.Err()
 	}
 }
+
+func (c *carrier) Recheck() { nudge(c.recheck) }
 
 func (c *carrier) ReadFrom(b []byte) (int, net.Addr, error) {
 	select {

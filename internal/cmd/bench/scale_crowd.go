@@ -66,9 +66,10 @@ func (c *crowd) add(key identity.Key, r *roster.Roster, counts *traffic) (err er
 		return err
 	}
 	server := r.Servers()[0]
+	carrier := m.socket.AddServer(server.ID, server.Addrs, server.TCP)
 	m.client = rendezvous.Dial(rendezvous.ClientConfig{
 		Key: key, Session: r.Session(), Server: server,
-		Carrier: m.socket.AddServer(server.ID, server.Addrs, server.TCP),
+		Carrier: carrier, Mended: carrier.Mended(),
 		Roster:  m.roster.Load,
 		Apply:   func(update roster.Update) error { return c.apply(m, update) },
 		Private: m.socket.Private,
