@@ -102,6 +102,25 @@ func (b *addressBook) greet(peer identity.ID, hostPorts []string) {
 	}
 }
 
+// forgetRemoved drops the addresses of removed members. That waits for a start,
+// since a host with no server needs them to tell a member of its removal.
+func (b *addressBook) forgetRemoved() {
+	r := b.ledger.current()
+	b.mu.Lock()
+	known := slices.AppendSeq(slices.Collect(maps.Keys(b.recent)), maps.Keys(b.pinned))
+	removed := slices.DeleteFunc(known, func(peer identity.ID) bool { return !r.Removed(peer) })
+	for _, peer := range removed {
+		delete(b.recent, peer)
+		delete(b.pinned, peer)
+	}
+	b.mu.Unlock()
+	for _, peer := range removed {
+		if err := b.Store.ForgetPeer(peer); err != nil { // the next start tries again
+			b.Log.Warn("cannot forget where a removed member was", "peer", peer.Short(), "err", err)
+		}
+	}
+}
+
 // greetRecent tells the peers that may still hold a link that we have restarted.
 func (b *addressBook) greetRecent() {
 	b.mu.Lock()

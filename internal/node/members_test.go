@@ -72,6 +72,19 @@ func TestAMemberRemovedWhileOffIsToldOnItsReturn(t *testing.T) {
 	})
 }
 
+func TestARemovedMemberIsToldByAHostThatHasRestarted(t *testing.T) {
+	eachMode(t, func(w *world, opts api.HostOptions) {
+		host, _, b := w.twoHomes(opts)
+		b.down()
+		host.remove("b")
+		host.down()
+		host.resume()
+		time.Sleep(time.Minute)
+		b.resume()
+		w.within(3*time.Second, "b is told", b.outdated)
+	})
+}
+
 func TestAReturningMemberHearsOfARemovalFromAPeerAlone(t *testing.T) {
 	simulate(t, func(w *world) {
 		host, a, b := w.twoHomes(api.HostOptions{})

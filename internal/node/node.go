@@ -159,6 +159,7 @@ func Resume(cfg Config) (_ *Node, err error) {
 	if err := n.assemble(); err != nil {
 		return nil, err
 	}
+	n.transport.book.forgetRemoved()
 	n.transport.book.greetRecent()
 	return n, nil
 }

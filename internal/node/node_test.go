@@ -1,6 +1,7 @@
 package node
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"tunneld/internal/api"
 	"tunneld/internal/roster"
 	"tunneld/internal/simnet"
+	"tunneld/internal/store"
 )
 
 func TestGoodbyeDropsTheLinkAtOnce(t *testing.T) {
@@ -97,6 +99,31 @@ func TestRemovalTravelsFromPeerToPeer(t *testing.T) {
 		_, stored, _, err := a.cfg.Store.Membership()
 		require.NoError(w, err)
 		assert.True(w, stored.Removed(c.self))
+	})
+}
+
+func TestARemovedMembersAddressesAreForgottenAtTheNextStart(t *testing.T) {
+	simulate(t, func(w *world) {
+		host, a, b := w.twoHomes(api.HostOptions{})
+		a.reaches(b, 2*time.Second)
+		require.NoError(w, a.Connect(w.Context(), api.ConnectRequest{Peer: "b", Address: "192.0.2.7"}))
+		knows := func(m, peer *machine) bool {
+			recent, err := m.Store.Recent()
+			require.NoError(w, err)
+			pinned, err := m.Store.Direct()
+			require.NoError(w, err)
+			return pinned[peer.self] != nil || slices.ContainsFunc(recent, func(r store.Recent) bool { return r.ID == peer.self })
+		}
+		w.within(time.Second, "both have stored b", func() bool { return knows(host, b) && knows(a, b) })
+
+		host.remove("b")
+		w.within(time.Second, "a hears of it", func() bool { return !a.lists("b") })
+		for _, m := range []*machine{host, a} {
+			m.down()
+			m.resume()
+			assert.False(w, knows(m, b))
+		}
+		assert.True(w, knows(host, a))
 	})
 }
 
