@@ -30,7 +30,8 @@ func trim() {
 type mapping struct{ start, end uintptr }
 
 // cleanMappings returns the read-only mappings of a file that hold nothing but
-// the file's own bytes. Relocations or a breakpoint would be lost with their page.
+// the file's own bytes. Relocations or a breakpoint would be lost with their page,
+// whether that is in memory or in swap.
 func cleanMappings(smaps, file string) (clean []mapping) {
 	var current mapping
 	var wanted bool
@@ -39,6 +40,8 @@ func cleanMappings(smaps, file string) (clean []mapping) {
 		var m mapping
 		var kilobytes int
 		if _, err := fmt.Sscanf(line, "Anonymous: %d", &kilobytes); err == nil {
+			wanted = wanted && kilobytes == 0
+		} else if _, err := fmt.Sscanf(line, "Swap: %d", &kilobytes); err == nil { // the later of the two
 			if wanted && kilobytes == 0 {
 				clean = append(clean, current)
 			}
