@@ -101,7 +101,9 @@ func (b *bind) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (int, e
 	n, err := b.inbox.take(batch{bufs: bufs, sizes: sizes, from: from})
 	packets, last := 0, 0
 	for i, size := range sizes[:n] {
-		if size > device.MessageKeepaliveSize && isTransport(bufs[i]) {
+		if size == device.MessageKeepaliveSize {
+			skipKeepalive(from[i], sizes[:i], from)
+		} else if size > device.MessageKeepaliveSize && isTransport(bufs[i]) {
 			packets, last = packets+weight(size), i
 		}
 	}
@@ -109,6 +111,16 @@ func (b *bind) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (int, e
 		window.Enter(packets, bufs[last][:sizes[last]])
 	}
 	return n, err
+}
+
+// skipKeepalive has WireGuard skip a keepalive that a later one of the same peer
+// makes needless. They never come out, so the window cannot hold them back.
+func skipKeepalive(peer conn.Endpoint, sizes []int, from []conn.Endpoint) {
+	for i, size := range sizes {
+		if size == device.MessageKeepaliveSize && from[i] == peer {
+			sizes[i] = 0
+		}
+	}
 }
 
 // An endpoint is a peer as WireGuard addresses it, whatever the path.

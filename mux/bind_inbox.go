@@ -6,6 +6,8 @@ import (
 
 	"golang.zx2c4.com/wireguard/conn"
 	"golang.zx2c4.com/wireguard/device"
+
+	"tunneld/internal/wire"
 )
 
 const (
@@ -36,6 +38,15 @@ type inboxSlot struct {
 }
 
 var largeSlots = sync.Pool{New: func() any { return new(make([]byte, 0, device.MaxMessageSize)) }}
+
+// charge is what a datagram counts for against maxInboxBytes. One that borrows
+// from largeSlots holds 64 KiB however little of that it fills.
+func charge(size int) int {
+	if size > maxKeptSlotSize {
+		return max(size, wire.MinTrain)
+	}
+	return size
+}
 
 func (s *inboxSlot) fill(from *endpoint, datagram []byte) {
 	into := &s.data
@@ -96,10 +107,10 @@ func (in *inbox) put(from *endpoint, datagrams ...[]byte) (dropped int) {
 		switch {
 		case !in.waiting.full():
 			in.waiting.add(from, d)
-		case in.count < len(in.ring) && in.bytes+len(d) <= maxInboxBytes:
+		case in.count < len(in.ring) && in.bytes+charge(len(d)) <= maxInboxBytes:
 			in.ring[(in.head+in.count)%len(in.ring)].fill(from, d)
 			in.count++
-			in.bytes += len(d)
+			in.bytes += charge(len(d))
 		default:
 			dropped++
 		}
@@ -114,7 +125,7 @@ func (in *inbox) take(b batch) (int, error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for in.count > 0 && !b.full() {
-		in.bytes -= in.ring[in.head].empty(&b)
+		in.bytes -= charge(in.ring[in.head].empty(&b))
 		in.head = (in.head + 1) % len(in.ring)
 		in.count--
 	}
