@@ -140,6 +140,19 @@ func TestLANBeatsTheInternet(t *testing.T) {
 	})
 }
 
+func TestMovingToAPeersAddressLeavesItsPath(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		a, b := w.directPair()
+		b.host.Move(a.host.Router())
+		b.silence(a.id, 100, 2*time.Second)
+		b.host.Move(w.Router("cafe", simnet.Random))
+		require.Equal(w.t, a.host.Addr(), b.host.Addr(), "what b sends on its old path comes back to it")
+		b.silence(a.id, 100, 600*time.Millisecond)
+		assert.NotEqual(w.t, netip.AddrPortFrom(b.host.Addr(), nodePort).String(), b.Path(a.id).Endpoint)
+		assert.Less(w.t, a.silence(b.id, 100, time.Second), 100*time.Millisecond)
+	})
+}
+
 func TestIPv6(t *testing.T) {
 	for stack, want := range map[simnet.Stack]PathKind{simnet.DualStack: Direct, simnet.IPv4Only: Relay} {
 		simulate(t, 1, func(w *world) {

@@ -33,6 +33,10 @@ func (m *machine) networkChanged(local []netip.AddrPort) {
 		s.hurry(moved)
 	}
 	for _, p := range m.peers {
+		// If its address is now ours, our own data would come back and pass for its.
+		if p.current.direct() && slices.Contains(local, p.current.addr) {
+			m.fail(p)
+		}
 		if m.active(p) {
 			p.wake, p.search = 0, search{}
 			m.doubt(p, hastyPatience)
