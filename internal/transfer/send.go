@@ -69,6 +69,9 @@ func (s *Source) scan(local, path string, info fs.FileInfo) error {
 	}
 	defer f.Close()
 	if !info.IsDir() {
+		if e.GetSize() == 0 && hasContent(f) {
+			return fmt.Errorf("%s has content but no size, as files in /proc do; send a copy of it", local)
+		}
 		return nil
 	}
 	children, err := f.Readdir(0)
@@ -77,6 +80,11 @@ func (s *Source) scan(local, path string, info fs.FileInfo) error {
 		err = s.scan(filepath.Join(local, name), path+"/"+name, children[i])
 	}
 	return err
+}
+
+func hasContent(f *os.File) bool {
+	n, _ := f.Read(make([]byte, 1))
+	return n > 0
 }
 
 type sender struct {

@@ -26,6 +26,7 @@ const (
 type stage struct {
 	dir, root *os.Root
 	name      string
+	unlock    func()
 }
 
 func digest(text string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(text))) }
@@ -71,13 +72,22 @@ func openStage(dir *os.Root, sender string, names []string) (*stage, error) {
 		return nil, err
 	}
 	root, err := dir.OpenRoot(name)
-	return &stage{dir, root, name}, err
+	if err != nil {
+		return nil, err
+	}
+	unlock, free := lock(root)
+	if !free { // both would write to the same parts, and each checksum would still match
+		root.Close()
+		return nil, errors.New("another `tunneld receive` is taking the same names from the same member into this folder; let it finish, or stop it")
+	}
+	return &stage{dir, root, name, unlock}, nil
 }
 
 // close leaves the stage behind only if it holds something.
 func (s *stage) close() {
 	s.root.Close()
 	_ = s.dir.Remove(s.name)
+	s.unlock()
 }
 
 // publish gives whole files their final names. It never replaces anything.

@@ -28,6 +28,19 @@ func (s *stage) move(tree *os.Root, name string) error {
 	return os.NewSyscallError("rename", err)
 }
 
+// lock keeps other receivers out of a stage, where the file system has locks.
+func lock(root *os.Root) (unlock func(), free bool) {
+	f, err := root.Open(".")
+	if err != nil {
+		return func() {}, true // the first use of the stage meets the same failure
+	}
+	if errors.Is(unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		f.Close()
+		return nil, false
+	}
+	return func() { f.Close() }, true
+}
+
 func syncAll(root *os.Root) error {
 	f, err := root.Open(".")
 	if err != nil {

@@ -9,6 +9,8 @@ import (
 
 func (s *stage) move(tree *os.Root, name string) error { return s.moveByLink(tree, name) }
 
+func lock(*os.Root) (unlock func(), free bool) { return func() {}, true }
+
 func syncAll(*os.Root) error { return nil }
 
 func isOurs(fs.FileInfo) bool { return true }
