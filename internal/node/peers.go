@@ -11,6 +11,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
+	"tunneld/internal/dns"
 	"tunneld/internal/roster"
 )
 
@@ -87,7 +88,7 @@ func findMember(r *roster.Roster, text string) (roster.Member, bool) {
 			return m, true
 		}
 	}
-	return r.ByName(text)
+	return r.ByName(strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(text), "."), "."+dns.Domain))
 }
 
 func (c *core) otherNames(r *roster.Roster) string {
