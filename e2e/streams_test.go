@@ -39,6 +39,7 @@ func TestForwardAndNC(t *testing.T) {
 	session, a, b := twoHomes(l)
 	b.ServeEcho(echoPort)
 	assert.Equal(t, "hello", a.Tunneld("nc", "b", fmt.Sprint(echoPort)).Input("hello").Must())
+	assert.Equal(t, "hello", a.Tunneld("nc", "B.tunnel.internal.", fmt.Sprint(echoPort)).Input("hello").Must())
 
 	var private net.Listener
 	b.Must(func() (err error) {
@@ -48,6 +49,10 @@ func TestForwardAndNC(t *testing.T) {
 	defer private.Close()
 	assertRefused(t, a.Tunneld("nc", "b", "7001"), "refused by the peer")
 	assertRefused(t, a.Tunneld("forward", "8080", "nobody:80"), "no member")
+
+	wide := a.Tunneld("forward", "0.0.0.0:8081", "b:80").Start()
+	awaitLog(wide, "Forwarding 0.0.0.0:8081") // and not [::]
+	wide.Stop()
 
 	forward := a.Tunneld("forward", "8080", fmt.Sprint("b:", echoPort)).Start()
 	awaitLog(forward, "127.0.0.1:8080")

@@ -159,6 +159,16 @@ func TestUpResumesAUsersOwnDaemon(t *testing.T) {
 	assert.Equal(t, 7, curlSOCKS(h, "laptop").Try().Status, "curl could connect")
 }
 
+func TestAProxyOnAllOfIPv4StaysOffIPv6(t *testing.T) {
+	l := newLab(t)
+	a := hostOnServer(l).Join(l.Host("a", lab.Home), "--userspace", "--socks", "0.0.0.0:1080")
+	conn, err := a.Dial(netip.MustParseAddrPort(socksAddress))
+	require.NoError(t, err)
+	conn.Close()
+	_, err = a.Dial(netip.MustParseAddrPort("[::1]:1080"))
+	assert.ErrorIs(t, err, syscall.ECONNREFUSED)
+}
+
 func TestExpose(t *testing.T) {
 	l := newLab(t)
 	session := hostOnServer(l)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"strings"
 	"sync"
@@ -63,7 +64,11 @@ func (a *app) forward(ctx context.Context, listen string, target api.DialRequest
 	if _, err := api.FindPeer.Call(ctx, a.client(), api.PingRequest{Peer: target.Peer}); err != nil {
 		return err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", listen)
+	network := "tcp"
+	if address, _ := netip.ParseAddrPort(listen); address.Addr().Is4() { // or 0.0.0.0 would take in IPv6 too
+		network = "tcp4"
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, network, listen)
 	if err != nil {
 		return fmt.Errorf("%w; choose another LISTEN", err)
 	}

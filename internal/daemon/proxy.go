@@ -63,7 +63,11 @@ func (d *daemon) moveProxy(address netip.AddrPort, prefs store.Prefs) error {
 	if last.Port() == address.Port() { // the two may not be able to share it
 		d.stopProxy()
 	}
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
+	network := "tcp"
+	if address.Addr().Is4() { // or 0.0.0.0 would take in IPv6 too
+		network = "tcp4"
+	}
+	listener, err := net.ListenTCP(network, net.TCPAddrFromAddrPort(address))
 	if err != nil {
 		err = fmt.Errorf("cannot start the proxy (%w); give --socks another address", err)
 		return errors.Join(err, d.moveProxy(last, prefs))

@@ -65,7 +65,7 @@ func (n *Node) serveForward(s *mux.Stream) {
 	if err != nil {
 		advice := fmt.Sprintf("a service must listen on %s or on all addresses, not on loopback alone", addr)
 		if n.DialLocal != nil {
-			advice = fmt.Sprintf("it is in userspace mode, where a service must be opened with `tunneld expose %d`", port)
+			advice = fmt.Sprintf("it is in userspace mode, where a service must listen on localhost and be opened with `tunneld expose %d`", port)
 		}
 		s.Abort(codeRefused, fmt.Sprintf("refused by the peer: %v; %s", err, advice))
 		return
