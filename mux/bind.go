@@ -45,15 +45,15 @@ func (b *bind) ParseEndpoint(text string) (conn.Endpoint, error) {
 	return &e, nil
 }
 
-// Send never blocks. A batch is one handshake message, or transport messages
-// under one key.
+// Send keeps the window shut while the Network waits for room in its socket. A
+// batch is one handshake message, or transport messages under one key.
 func (b *bind) Send(datagrams [][]byte, to conn.Endpoint) error {
 	last := datagrams[len(datagrams)-1]
+	if isTransport(last) {
+		defer b.tunnel.device.outbound.HandOver(last).Done()
+	}
 	if p := b.tunnel.peer(to.(*endpoint).id); p != nil && p.shake.sending(last) {
 		p.send(datagrams...)
-	}
-	if isTransport(last) {
-		b.tunnel.device.outbound.Leave(last)
 	}
 	return nil
 }

@@ -21,7 +21,8 @@ import (
 // A Network carries datagrams to peers, by whichever path it likes. What
 // arrives goes to [Mux.Deliver].
 type Network interface {
-	// Send never blocks, may drop, and only borrows the datagrams.
+	// Send never waits for the peer, but may for a few milliseconds a datagram
+	// while its socket is full. It may drop, and only borrows the datagrams.
 	Send(peer identity.ID, datagrams [][]byte)
 	// Hold keeps a path to the peer until release is called. Holds may overlap.
 	Hold(peer identity.ID) (release func())

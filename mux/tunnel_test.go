@@ -276,6 +276,30 @@ func TestTunnelBoundsPacketsInFlight(t *testing.T) {
 	})
 }
 
+func TestASlowUplinkHoldsTheInterfaceBack(t *testing.T) {
+	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
+		warm(a, b)
+		room := make(chan struct{})
+		defer close(room)
+		a.divert.Store(new(func(d []byte) bool {
+			if isTransport(d) {
+				<-room
+			}
+			return false
+		}))
+		read := 0
+		for end := time.After(10 * wgshim.WindowPatience); end != nil; {
+			select {
+			case a.dev.in <- numberedPacket(a.addr, b.addr, 0):
+				read++
+			case <-end:
+				end = nil
+			}
+		}
+		assert.Equal(t, wgshim.WindowPackets+1, read, "a window, and one in the pump")
+	})
+}
+
 func TestTunnelOutlivesReplays(t *testing.T) {
 	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
 		warm(a, b)

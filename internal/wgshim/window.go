@@ -68,7 +68,8 @@ func (w *Window) Enter(packets int, last []byte) {
 	}
 }
 
-// Leave counts out the batch that ends with last.
+// Leave counts out the batch that ends with last. Where passing it on may take
+// longer than WindowPatience, use HandOver.
 func (w *Window) Leave(last []byte) { w.redeem(ticketOf(last)) }
 
 // A Handover is a batch on its way to something that may block.
