@@ -28,7 +28,7 @@ var sections = []section{
 	{"idle", "a daemon's first minute with nothing to do", idle},
 	{"matrix", "from starting the daemon to traffic, once for each pair of NATs, 40 ms apart", matrix},
 	{"silences", "the longest gap in pings 20 ms apart across a fault, between two homes 40 ms apart", silences},
-	{"scale", "one server and one daemon in a session of simulated members", scale},
+	{"scale", "one server and one daemon in a session of simulated members; only removals are repeated", scale},
 }
 
 type settings struct {

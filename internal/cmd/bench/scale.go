@@ -42,7 +42,7 @@ func measureSize(t lab.T, size, rounds int) {
 	defer next.Stop()
 	for _, key := range s.keys[:size-1] {
 		<-next.C
-		must(t, s.crowd.add(key, s.roster, &s.crowd.traffic))
+		must(t, s.crowd.add(key, s.roster))
 	}
 	s.awaitCrowd()
 
@@ -66,11 +66,12 @@ func megabytes(bytes int) float64 { return float64(bytes) / (1 << 20) }
 // measureArrival counts what the crowd hears when one more member comes online.
 func (s *bigSession) measureArrival(key identity.Key) {
 	time.Sleep(settleSpan)
-	before, own := s.crowd.messages.Load(), new(traffic)
-	must(s.t, s.crowd.add(key, s.roster, own))
+	others := s.crowd.members
+	before := total(others)
+	must(s.t, s.crowd.add(key, s.roster))
 	s.awaitCrowd()
 	time.Sleep(settleSpan)
-	figure("one comes online: messages to the others", float64(s.crowd.messages.Load()-before), "")
+	figure("one comes online: messages to the others", float64(total(others).messages-before.messages), "")
 }
 
 func (s *bigSession) measureIdle() {
@@ -108,7 +109,7 @@ func (s *bigSession) measureRemovals(keys []identity.Key) {
 }
 
 func (s *bigSession) measureRestart(cause string, end func()) {
-	handshakes, streams := s.crowd.handshakes.Load(), s.crowd.streams.Load()
+	before := total(s.crowd.members)
 	runtime.GC()
 	end()
 	time.Sleep(outage)
@@ -116,11 +117,11 @@ func (s *bigSession) measureRestart(cause string, end func()) {
 	s.startServer()
 	peak := s.awaitCrowd()
 	took, usage, members := time.Since(start), s.server.Usage(), float64(len(s.crowd.members))
-	label := "after " + cause + ": "
+	after, label := total(s.crowd.members), "after "+cause+": "
 	figure(label+"all back", took.Seconds(), "s")
 	figure(label+"most handshakes begun", float64(peak), "a second")
-	figure(label+"handshakes begun", float64(s.crowd.handshakes.Load()-handshakes)/members, "a member")
-	figure(label+"TCP connections", float64(s.crowd.streams.Load()-streams)/members, "a member")
+	figure(label+"handshakes begun", float64(after.handshakes-before.handshakes)/members, "a member")
+	figure(label+"TCP connections", float64(after.streams-before.streams)/members, "a member")
 	figure(label+"server's CPU", usage.CPU.Seconds(), "s")
 	figure(label+"server's peak memory", megabytes(usage.Peak), "MB")
 }

@@ -24,7 +24,6 @@ var crowdRange = netip.MustParsePrefix("198.19.0.0/16")
 // and no tunnel or store. They share their rosters, so each update is verified
 // once.
 type crowd struct {
-	traffic
 	host    *lab.Host
 	last    netip.Addr // handed out
 	members []*member
@@ -39,6 +38,7 @@ type step struct {
 }
 
 type member struct {
+	traffic
 	roster atomic.Pointer[roster.Roster]
 	socket *punch.Socket
 	client *rendezvous.Client
@@ -52,9 +52,10 @@ func newCrowd(t lab.T, host *lab.Host) *crowd {
 }
 
 // add brings a member online, at an address of its own.
-func (c *crowd) add(key identity.Key, r *roster.Roster, counts *traffic) (err error) {
+func (c *crowd) add(key identity.Key, r *roster.Roster) (err error) {
 	c.last = c.last.Next()
-	m, network := new(member), foothold{c.host, c.last, counts}
+	m := new(member)
+	network := foothold{c.host, c.last, &m.traffic}
 	m.roster.Store(r)
 	m.socket, err = punch.Listen(punch.Config{
 		Key: key, Session: r.Session(), Network: network,
@@ -91,6 +92,18 @@ func (c *crowd) apply(m *member, update roster.Update) error {
 	}
 	m.roster.Store(c.steps[s])
 	return nil
+}
+
+// totals is the traffic of several members.
+type totals struct{ messages, handshakes, streams int64 }
+
+func total(members []*member) (sum totals) {
+	for _, m := range members {
+		sum.messages += m.messages.Load()
+		sum.handshakes += m.handshakes.Load()
+		sum.streams += m.streams.Load()
+	}
+	return sum
 }
 
 // allHold reports whether something is true of every member's roster.

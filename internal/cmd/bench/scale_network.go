@@ -22,7 +22,8 @@ type foothold struct {
 	*traffic
 }
 
-// traffic counts what passes between members and their server.
+// traffic counts what passes between a member and its server. Of a TCP connection
+// it sees only the dial.
 type traffic struct {
 	messages   atomic.Int64 // datagrams received, other than answers to heartbeats
 	handshakes atomic.Int64 // QUIC handshakes begun, refused ones included

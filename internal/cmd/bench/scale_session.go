@@ -104,13 +104,13 @@ func (s *bigSession) awaitCrowd() (peak int64) {
 	start, want := time.Now(), 1+len(s.crowd.members)
 	tick := time.NewTicker(time.Second / perSecond)
 	defer tick.Stop()
-	begun := []int64{s.crowd.handshakes.Load()}
+	begun := []int64{total(s.crowd.members).handshakes}
 	for got := 0; got < want; got = s.registered() {
 		if time.Since(start) > crowdPatience {
 			s.t.Fatalf("%d of %d members are registered after %v", got, want, crowdPatience)
 		}
 		<-tick.C
-		now := s.crowd.handshakes.Load()
+		now := total(s.crowd.members).handshakes
 		peak = max(peak, now-begun[max(0, len(begun)-perSecond)])
 		begun = append(begun, now)
 	}

@@ -82,6 +82,7 @@ func tunneldTunnel(t lab.T, options lab.Options, relayed bool) tunnel {
 }
 
 func (u tunnel) measure(t lab.T, duration time.Duration) (s speed) {
+	time.Sleep(settleSpan) // a daemon gives back the memory of its start a second after it is up
 	s.idle = u.megabytes(func(usage lab.Usage) int { return usage.Resident })
 	s.idleRTT = u.rtt(t, time.Second)
 	s.one = u.load(t, duration, nil)
