@@ -58,7 +58,7 @@ func newAdvertiser(c *core, opts api.HostOptions) (*advertiser, error) {
 		return a, nil
 	}
 	var err error
-	port := cmp.Or(c.ServerPort, rendezvous.DefaultPort)
+	port := a.serverPort()
 	a.server, err = rendezvous.Serve(rendezvous.ServerConfig{
 		Key:        embeddedKey(c.key),
 		Network:    c.Network,
@@ -74,6 +74,8 @@ func newAdvertiser(c *core, opts api.HostOptions) (*advertiser, error) {
 	}
 	return a, nil
 }
+
+func (a *advertiser) serverPort() uint16 { return cmp.Or(a.ServerPort, rendezvous.DefaultPort) }
 
 // embeds reports whether the session of r, which is nil while it is being
 // founded, uses the embedded server.
@@ -101,7 +103,7 @@ func (a *advertiser) addresses(servers []roster.Server) (_ []roster.Server, host
 	var serverAddrs []string
 	for _, e := range endpoints {
 		if a.builtIn { // a given port is the server's
-			serverAddrs = append(serverAddrs, e.withDefault(rendezvous.DefaultPort))
+			serverAddrs = append(serverAddrs, e.withDefault(a.serverPort()))
 			e.port = 0
 		}
 		hostAddrs = append(hostAddrs, e.withDefault(a.port))

@@ -46,6 +46,20 @@ func TestInviteSaysWhereItWorks(t *testing.T) {
 	})
 }
 
+func TestInvitesNameTheEmbeddedServersOwnPort(t *testing.T) {
+	simulate(t, func(w *world) {
+		host := w.machine("host", simnet.Public)
+		host.cfg.Port, host.cfg.ServerPort = 6200, 6201
+		host.mustHost(api.HostOptions{})
+
+		want := []string{netip.AddrPortFrom(host.site.Addr(), 6201).String()}
+		server := host.ledger.current().Servers()[0]
+		assert.Equal(w, want, server.Addrs)
+		assert.Equal(w, want, server.TCP)
+		w.machine("a", simnet.Home).mustJoin(host.invite(1, time.Hour)).reaches(host, 2*time.Second)
+	})
+}
+
 func TestALANSessionIsOpenedByAddingAServer(t *testing.T) {
 	for _, opts := range []api.HostOptions{{}, {Direct: true}} {
 		simulate(t, func(w *world) {
