@@ -47,6 +47,7 @@ type server struct {
 	bound     *line
 	binding   uint64
 	boundSeq  uint64
+	boundAt   instant // when it last began to work
 	confirmed instant
 	udpWorked bool // the last binding on this network was by UDP
 
@@ -100,6 +101,13 @@ func (s *server) nearer(other *server) bool {
 		return s.working()
 	}
 	return s.bound.rtt < other.bound.rtt
+}
+
+// outranked reports whether a better line than l has just answered.
+func (s *server) outranked(l *line, now instant) bool {
+	return slices.ContainsFunc(s.lines, func(other *line) bool {
+		return other.rank() < l.rank() && other.answered != 0 && now-other.answered < answerLife
+	})
 }
 
 // nudge brings the next Hello forward.
@@ -261,8 +269,14 @@ func (m *machine) bind(s *server, l *line, binding uint64) {
 	if s.byStream() && !l.stream {
 		m.candidatesChanged() // UDP is back, if only at the address that it had
 	}
+	if news {
+		s.boundAt = m.now
+	}
 	s.bound, s.confirmed, s.misses, s.dials = l, m.now, 0, 0
 	s.nextHello, s.udpWorked = m.now+m.jitter(heartbeat), !l.stream
+	if m.now-s.boundAt < answerLife && s.outranked(l, m.now) {
+		s.nudge() // lines that are tried together bind in any order
+	}
 	if s.binding != binding {
 		s.binding, s.repeating, s.unproven = binding, false, 0
 		m.emit(rebound{s, binding})
