@@ -40,6 +40,7 @@ var (
 	ErrKind     = errors.New("this is not a tunneld")
 	ErrCutOff   = errors.New("is cut off")
 	ErrMistyped = errors.New("is mistyped")
+	ErrFollowed = errors.New("has other text after it")
 	ErrNewer    = errors.New("comes from a newer version of tunneld")
 	ErrTooLong  = errors.New("is too long")
 )
@@ -72,13 +73,16 @@ func Decode(prefix Prefix, text string) ([]byte, error) {
 	if len(body) < want {
 		return nil, prefix.damaged(ErrCutOff)
 	}
-	frame, err := encoding.DecodeString(body)
-	if err != nil || len(body) > want {
+	frame, err := encoding.DecodeString(body[:want])
+	if err != nil || len(frame) < headerSize+size {
 		return nil, prefix.damaged(ErrMistyped)
 	}
 	payload := frame[headerSize : headerSize+size]
-	if Encode(prefix, payload) != string(prefix)+body {
+	if Encode(prefix, payload) != string(prefix)+body[:want] {
 		return nil, prefix.damaged(ErrMistyped)
+	}
+	if len(body) > want {
+		return nil, fmt.Errorf("the %s %w; paste it alone", prefix.noun(), ErrFollowed)
 	}
 	return payload, nil
 }

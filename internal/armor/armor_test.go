@@ -65,7 +65,9 @@ func TestRefusals(t *testing.T) {
 		{" \n", ErrKind, "empty"},
 		{text[len(Invite):], ErrKind, "starts with"},
 		{Encode(Locator, payload), ErrKind, "but a locator"},
-		{text + "aa", ErrMistyped, "copy"},
+		{text[:30] + "a" + text[30:], ErrMistyped, "copy"},
+		{text + "\n\nThe invite admits 10 machines.", ErrFollowed, "alone"},
+		{text + "\n" + text, ErrFollowed, "alone"},
 		{newer, ErrNewer, "upgrade"},
 		{text + strings.Repeat(" ", MaxText), ErrTooLong, "alone"},
 	} {
