@@ -28,6 +28,7 @@ func TestMembersFindEachOther(t *testing.T) {
 		assert.True(w, w.presence(host)[m.id].Online)
 
 		require.NoError(w, m.Client.Close())
+		time.Sleep(time.Millisecond) // or the question arrives in the same instant
 		assert.False(w, w.presence(host)[m.id].Online, "it said goodbye")
 		_, err = host.Locate(w.Context(), m.id)
 		assert.ErrorIs(w, err, errPeerOffline)
