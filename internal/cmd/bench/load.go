@@ -33,18 +33,17 @@ func (u tunnel) cpu() (total time.Duration) {
 	return total
 }
 
-// load runs iperf3 through the tunnel, and calls beside, if not nil, meanwhile.
-func (u tunnel) load(t lab.T, duration time.Duration, beside func(), flags ...string) load {
-	server := u.to.Command("iperf3", "--server", "--one-off", "--forceflush").Start()
+// startLoad starts iperf3 through the tunnel.
+func (u tunnel) startLoad(duration time.Duration, flags ...string) (client, server *lab.Process) {
+	server = u.to.Command("iperf3", "--server", "--one-off", "--forceflush").Start()
 	server.Await("iperf3 to listen", func() bool { return strings.Contains(server.Log(), "listening") })
-
-	before := u.cpu()
 	flags = append(flags, "--json", "--client", u.target.String(), "--time", fmt.Sprint(int(duration.Seconds())))
-	client := u.from.Command("iperf3", flags...).Start()
-	if beside != nil {
-		server.Await("the flow to start", func() bool { return strings.Contains(server.Log(), "connected") })
-		beside()
-	}
+	return u.from.Command("iperf3", flags...).Start(), server
+}
+
+func (u tunnel) load(t lab.T, duration time.Duration, flags ...string) load {
+	before := u.cpu()
+	client, server := u.startLoad(duration, flags...)
 	client.Wait()
 	server.Wait()
 
@@ -58,6 +57,19 @@ func (u tunnel) load(t lab.T, duration time.Duration, beside func(), flags ...st
 	}
 	report.End.Received.cpu = u.cpu() - before
 	return report.End.Received
+}
+
+// loadedRTT is rtt beside a TCP flow, which runs until the pings are over.
+func (u tunnel) loadedRTT(t lab.T, span time.Duration) time.Duration {
+	client, server := u.startLoad(span + lab.Patience)
+	server.Await("the flow to start", func() bool { return strings.Contains(server.Log(), "connected") })
+	rtt := u.rtt(t, span)
+	if !client.Running() {
+		t.Fatalf("the flow ended before the pings:\n%s", client.Log())
+	}
+	client.Kill()
+	server.Wait() // until the last of the flow has arrived
+	return rtt
 }
 
 var pingTime = regexp.MustCompile(`time=([\d.]+) ms`)

@@ -49,5 +49,5 @@ func losses(t lab.T, s settings) {
 
 func (u tunnel) loadOver(t lab.T, link lab.Impairment, control string, duration time.Duration) load {
 	u.lab.Impair(u.from, u.to, link)
-	return u.load(t, duration, nil, "--congestion", control)
+	return u.load(t, duration, "--congestion", control)
 }

@@ -50,7 +50,7 @@ func throughput(t lab.T, s settings) {
 		speedColumns.row(fmt.Sprintf("  %d tunneld", i+1), ours[i])
 		lab.Scope(t, func(t lab.T) { stock[i] = wireGuardTunnel(t, lab.Options{}, mtu).measure(t, s.duration) })
 		speedColumns.row(fmt.Sprintf("  %d wireguard-go", i+1), stock[i])
-		lab.Scope(t, func(t lab.T) { relayed[i].one = tunneldTunnel(t, lab.Options{}, true).load(t, s.duration, nil) })
+		lab.Scope(t, func(t lab.T) { relayed[i].one = tunneldTunnel(t, lab.Options{}, true).load(t, s.duration) })
 	}
 	speedColumns.row(fmt.Sprintf("tunneld, MTU %d", mtu), ours...)
 	speedColumns.row(fmt.Sprintf("wireguard-go, MTU %d", mtu), stock...)
@@ -85,10 +85,10 @@ func (u tunnel) measure(t lab.T, duration time.Duration) (s speed) {
 	time.Sleep(settleSpan) // a daemon gives back the memory of its start a second after it is up
 	s.idle = u.megabytes(func(usage lab.Usage) int { return usage.Resident })
 	s.idleRTT = u.rtt(t, time.Second)
-	s.one = u.load(t, duration, nil)
-	s.eight = u.load(t, duration, nil, "--parallel", "8")
-	u.load(t, duration, func() { s.loadedRTT = u.rtt(t, duration/2) })
-	s.small = u.load(t, duration, nil, "--udp", "--bitrate", "0", "--length", fmt.Sprint(smallPacket))
+	s.one = u.load(t, duration)
+	s.eight = u.load(t, duration, "--parallel", "8")
+	s.loadedRTT = u.loadedRTT(t, duration/2)
+	s.small = u.load(t, duration, "--udp", "--bitrate", "0", "--length", fmt.Sprint(smallPacket))
 	s.peak = u.megabytes(func(usage lab.Usage) int { return usage.Peak })
 	return s
 }
