@@ -59,7 +59,7 @@ func (b *bind) Send(datagrams [][]byte, to conn.Endpoint) (err error) {
 		b.cfg.Shook()
 	}
 	if last := datagrams[len(datagrams)-1]; last[0] == device.MessageTransportType {
-		defer b.outbound.Leave(last)
+		defer b.outbound.HandOver(last).Done()
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -68,17 +68,14 @@ func (w *Window) Enter(packets int, last []byte) {
 	}
 }
 
-// Leave counts out the batch that ends with last. Where passing it on may take
-// longer than WindowPatience, use HandOver.
-func (w *Window) Leave(last []byte) { w.redeem(ticketOf(last)) }
-
 // A Handover is a batch on its way to something that may block.
 type Handover struct {
 	window *Window
 	ticket uint64
 }
 
-// HandOver is Leave in two steps, between which the buffers may be written over.
+// HandOver begins to count out the batch that ends with last. Its buffers may
+// then be written over.
 func (w *Window) HandOver(last []byte) Handover {
 	w.leaving.Add(1)
 	return Handover{w, ticketOf(last)}
