@@ -1,6 +1,7 @@
 package punch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,7 +41,8 @@ type Server struct {
 	unbind  context.CancelFunc
 	changed chan struct{} // closed and replaced with binding
 	stream  string        // the address of the latest stream
-	problem error
+	// Why the latest lookup and the latest dial failed.
+	lookupErr, dialErr error
 }
 
 // ServerStatus describes our standing with a server.
@@ -59,7 +61,7 @@ func (s *Socket) AddServer(id identity.ID, udp, tcp []string) *Server {
 	srv.ctx, srv.cancel = context.WithCancel(s.ctx)
 	srv.init()
 	srv.state = &server{id: id, carrier: srv, hasStream: len(tcp) > 0 && s.config.DialStream != nil}
-	if srv.state.key, srv.problem = s.config.Key.Agree(wire.HelloPurpose, id); srv.problem == nil {
+	if srv.state.key, srv.lookupErr = s.config.Key.Agree(wire.HelloPurpose, id); srv.lookupErr == nil {
 		s.do(func(m *machine) { m.servers = append(m.servers, srv.state) })
 	}
 	return srv
@@ -110,8 +112,8 @@ func (srv *Server) Status() ServerStatus {
 	status.Err = fmt.Errorf("no answer from UDP %s", strings.Join(srv.udp, " or "))
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	if srv.problem != nil {
-		status.Err = fmt.Errorf("%w: %w", status.Err, srv.problem)
+	if problem := cmp.Or(srv.lookupErr, srv.dialErr); problem != nil {
+		status.Err = fmt.Errorf("%w: %w", status.Err, problem)
 	}
 	return status
 }
@@ -131,12 +133,6 @@ func (s *server) address() string {
 	return ""
 }
 
-func (srv *Server) setProblem(err error) {
-	srv.mu.Lock()
-	defer srv.mu.Unlock()
-	srv.problem = err
-}
-
 func (e rebound) perform(*Socket) {
 	srv := e.server.carrier
 	srv.mu.Lock()
@@ -147,6 +143,7 @@ func (e rebound) perform(*Socket) {
 	}
 	if e.binding != 0 {
 		srv.binding, srv.unbind = context.WithCancel(srv.ctx)
+		srv.dialErr = nil
 	}
 	close(srv.changed)
 	srv.changed = make(chan struct{})
@@ -170,7 +167,9 @@ func (e resolve) perform(s *Socket) {
 			addrs, err := lookUp(ctx, s.config.Network, address)
 			all, problem = append(all, addrs...), errors.Join(problem, err)
 		}
-		srv.setProblem(problem)
+		srv.mu.Lock()
+		srv.lookupErr = problem
+		srv.mu.Unlock()
 		s.do(func(m *machine) { m.resolved(e.server, all) })
 	})
 }
@@ -217,10 +216,10 @@ func (srv *Server) dial() (first underlay.Conn) {
 			srv.mu.Lock()
 			won := err == nil && first == nil
 			if won {
-				first, srv.stream, srv.problem = conn, address, nil
+				first, srv.stream, srv.dialErr = conn, address, nil
 				cancel()
 			} else if first == nil {
-				srv.problem = fmt.Errorf("nor from TCP %s: %w", address, err)
+				srv.dialErr = fmt.Errorf("nor from TCP %s: %w", address, err)
 			}
 			srv.mu.Unlock()
 			if err == nil && !won {

@@ -22,6 +22,21 @@ func (w *world) serveStreams() {
 	w.t.Cleanup(listener.Close)
 }
 
+func TestWhyTCPFailedOutlastsLookups(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		s := w.servers[0]
+		s.tcp = []string{netip.AddrPortFrom(s.host.Addr(), 443).String()} // where nothing listens
+		host := w.Host("a", simnet.Home)
+		host.BlockUDP(true)
+		a := w.node(host)
+		time.Sleep(2 * time.Second)
+		for range 1000 {
+			require.ErrorContains(w.t, a.servers[0].Status().Err, "nor from TCP")
+			time.Sleep(20 * time.Millisecond)
+		}
+	})
+}
+
 func TestStreamCarriesTrafficUntilUDPIsBack(t *testing.T) {
 	for _, right := range []simnet.Kind{simnet.Home, simnet.Random} {
 		simulate(t, 1, func(w *world) {
