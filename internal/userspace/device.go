@@ -116,6 +116,7 @@ func (d *device) Write(bufs [][]byte, offset int) (int, error) {
 
 func (d *device) Close() error {
 	d.closed.Do(func() {
+		d.stack.RemoveNIC(nic) // first, so that no handshake begins too late to be ended
 		d.cancel()
 		d.stack.Destroy()
 		d.link.Close()

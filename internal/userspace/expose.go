@@ -124,7 +124,9 @@ func (s *Stack) accept(ctx context.Context, request *tcp.ForwarderRequest) {
 		return
 	}
 	queue := new(waiter.Queue)
+	unwatch := context.AfterFunc(ctx, func() { queue.Notify(waiter.WritableEvents) }) // which ends the handshake
 	endpoint, failure := request.CreateEndpoint(queue)
+	unwatch()
 	request.Complete(failure != nil)
 	greeted()
 	if failure != nil {
