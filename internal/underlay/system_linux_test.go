@@ -48,6 +48,16 @@ func ip(t *testing.T, args ...string) {
 	require.NoError(t, err, "%s", output)
 }
 
+// addAddress waits for the address's route, which IPv6 adds in the background.
+func addAddress(t *testing.T, addr string) {
+	t.Helper()
+	ip(t, "addr", "add", addr, "dev", "lo")
+	require.Eventually(t, func() bool {
+		route, _ := exec.Command("ip", "route", "get", addr).Output()
+		return bytes.HasPrefix(route, []byte("local "))
+	}, 10*time.Second, time.Millisecond)
+}
+
 func listen(t *testing.T, options Options) *conn {
 	c, err := System(options).Listen(0)
 	require.NoError(t, err)
@@ -126,7 +136,7 @@ func TestAnswersLeaveFromTheAddressAskedWhileItLasts(t *testing.T) {
 		return
 	}
 	for extra, usual := range map[string]string{"10.1.1.1": "127.0.0.1", "fd00::1": "::1"} {
-		ip(t, "addr", "add", extra, "dev", "lo")
+		addAddress(t, extra)
 		client, server := listen(t, Options{}), listen(t, Options{})
 		m := message{peer: sockaddrOf(at(extra, server))}
 		m.setSource(netip.MustParseAddr(usual))
