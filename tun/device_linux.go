@@ -42,18 +42,21 @@ func open(c Config, attach attacher) (*Interface, error) {
 	if err != nil {
 		return nil, err
 	}
+	remove := remover(fd)
 	if err := configure(c); err != nil {
+		remove()
 		unix.Close(fd)
 		return nil, fmt.Errorf("set up interface %s: %w", c.Name, err)
 	}
 	device, _, err := wgtun.CreateUnmonitoredTUNFromFD(fd) // owns fd, even if it fails
 	if err != nil {
+		remove()
 		return nil, fmt.Errorf("set up interface %s: %w", c.Name, err)
 	}
 	if !c.NoOffload {
 		device = newBatcher(device)
 	}
-	return newInterface(device, c), nil
+	return newInterface(device, c, remove), nil
 }
 
 // Check returns the error that Open would give for want of permission, of the
@@ -128,6 +131,7 @@ func create(name string, offload bool, attach attacher) (int, error) {
 		return 0, err
 	}
 	if err := attach(fd, request); err != nil {
+		remover(fd)()
 		unix.Close(fd)
 		return 0, explain(err, name)
 	}

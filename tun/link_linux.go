@@ -37,6 +37,27 @@ func configure(c Config) error {
 	return nil
 }
 
+// remover returns a function that deletes fd's interface, if it has one, from any
+// thread. Closing fd is not enough while a child process that is starting has a
+// copy. It remains the fallback, so errors are ignored.
+func remover(fd int) (remove func()) {
+	var request unix.Ifreq
+	if unix.IoctlIfreq(fd, unix.TUNGETIFF, &request) != nil {
+		return func() {}
+	}
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return func() {}
+	}
+	link, err := handle.LinkByName(request.Name())
+	return func() {
+		if err == nil {
+			_ = handle.LinkDel(link) // by index, which a later interface of that name does not share
+		}
+		handle.Close()
+	}
+}
+
 func raise(link netlink.Link, mtu int) error {
 	if err := netlink.LinkSetMTU(link, mtu); err != nil {
 		return fmt.Errorf("set the MTU: %w", err)

@@ -78,11 +78,12 @@ type Interface struct {
 	close  func() error
 }
 
-func newInterface(device wgtun.Device, c Config) *Interface {
+func newInterface(device wgtun.Device, c Config, remove func()) *Interface {
 	events := make(chan wgtun.Event, 1)
 	events <- wgtun.EventUp
 	return &Interface{device, c, events, sync.OnceValue(func() error {
 		close(events)
+		defer remove()
 		return device.Close()
 	})}
 }
