@@ -5,10 +5,12 @@ import (
 	"os"
 	"sync/atomic"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
+	"tunneld/internal/nonblock"
 	"tunneld/internal/wire"
 )
 
@@ -31,13 +33,16 @@ type batcher struct {
 	offset, n int
 	err       error
 	cutter    cutter
+	streak    nonblock.Streak
 	tryRead   func(fd uintptr) bool // drain, bound once so that Read does not allocate
+
+	lone loneWriter
 }
 
 func newBatcher(device wgtun.Device) *batcher {
 	b := &batcher{Device: device}
 	b.raw, _ = device.File().SyscallConn() // fails only for a nil file
-	b.tryRead = b.drain
+	b.tryRead, b.lone.try = b.drain, b.lone.attempt
 	return b
 }
 
@@ -71,11 +76,13 @@ func (b *batcher) drain(fd uintptr) bool {
 			size = b.cutter.next(buf[b.offset:])
 		} else {
 			frame := buf[b.offset-vnetHeaderSize:]
-			n, err := unix.Read(int(fd), frame)
-			if errors.Is(err, unix.EAGAIN) {
+			n, errno := b.streak.Mode().Call(unix.SYS_READ, int(fd), unsafe.Pointer(&frame[0]), len(frame))
+			b.streak.Note(errno)
+			if errno == unix.EAGAIN {
 				return b.n > 0
 			}
-			if b.err = err; err != nil {
+			if errno != 0 {
+				b.err = errno
 				return true
 			}
 			size = b.take(frame[:min(n, len(frame))])
@@ -113,6 +120,9 @@ func (b *batcher) take(frame []byte) int {
 // Write hands trains to the kernel whole, and leaves the packets between them
 // for wireguard's device to coalesce.
 func (b *batcher) Write(bufs [][]byte, offset int) (total int, err error) {
+	if len(bufs) == 1 && offset >= vnetHeaderSize && len(bufs[0])-offset < wire.MinTrain {
+		return b.lone.write(b.raw, bufs[0][offset-vnetHeaderSize:])
+	}
 	for len(bufs) > 0 {
 		n, count := 0, 0
 		for count < len(bufs) && len(bufs[count])-offset < wire.MinTrain {

@@ -1,10 +1,12 @@
 package tun_test
 
 import (
+	"bytes"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -128,6 +130,55 @@ func TestCloseLeavesNothing(t *testing.T) {
 	assert.ErrorIs(t, <-read, os.ErrClosed)
 	assert.NoError(t, device.Close())
 	open(t, h, config())
+}
+
+// A child process holds a copy of every descriptor until it has started.
+func TestCloseOutlastsACopyOfTheDescriptor(t *testing.T) {
+	h := machine(t)
+	before := h.NetworkState()
+	device := open(t, h, config())
+	raw, err := device.File().SyscallConn()
+	require.NoError(t, err)
+	var held int
+	require.NoError(t, raw.Control(func(fd uintptr) { held, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }))
+	require.NoError(t, err)
+	defer unix.Close(held)
+
+	require.NoError(t, device.Close())
+	assert.Equal(t, before, h.NetworkState())
+}
+
+func TestLonePacketReachesAnApp(t *testing.T) {
+	h := machine(t)
+	device := open(t, h, config())
+	var app net.Conn
+	h.Must(func() (err error) {
+		app, err = net.Dial("udp", "10.201.0.9:9")
+		return err
+	})
+	defer app.Close()
+	_, err := app.Write([]byte("hello"))
+	require.NoError(t, err)
+	const offset = 16
+	buffers, sizes := [][]byte{bytes.Repeat([]byte{0xff}, 1500)}, []int{0}
+	_, err = device.Read(buffers, sizes, offset)
+	require.NoError(t, err)
+
+	// Swapping the addresses and the ports changes no checksum.
+	p := buffers[0][offset:][:sizes[0]]
+	copy(p[12:], slices.Concat(p[16:20], p[12:16], p[22:24], p[20:22]))
+	buffers[0] = buffers[0][:offset+len(p)]
+	_, err = device.Write(buffers, offset)
+	require.NoError(t, err)
+	require.NoError(t, app.SetReadDeadline(time.Now().Add(lab.Patience)))
+	got := make([]byte, 10)
+	n, err := app.Read(got)
+	require.NoError(t, err)
+	assert.Equal(t, "hello", string(got[:n]))
+
+	require.NoError(t, device.Close())
+	_, err = device.Write(buffers, offset)
+	assert.ErrorIs(t, err, os.ErrClosed)
 }
 
 func TestFailedOpenLeavesNothing(t *testing.T) {

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"tunneld/internal/nonblock"
 )
 
 // fullBufferWait is how long a Write waits for room before it drops.
@@ -93,10 +95,12 @@ type reader struct {
 	buffer []byte
 	n      int
 	errno  unix.Errno
+	streak nonblock.Streak
 }
 
 func (r *reader) try(fd uintptr) (done bool) {
-	r.n, r.errno = r.receive(int(fd), r.buffer, 0)
+	r.n, r.errno = r.receive(r.streak.Mode(), int(fd), r.buffer, 0)
+	r.streak.Note(r.errno)
 	return r.errno != unix.EAGAIN
 }
 

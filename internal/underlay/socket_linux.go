@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"tunneld/internal/nonblock"
 )
 
 // setOption sets an option that we can do without: it may need a privilege, a
@@ -168,21 +170,21 @@ func (m *message) destination() netip.Addr {
 }
 
 func (m *message) send(fd int, b []byte) unix.Errno {
-	_, errno := m.call(unix.SYS_SENDMSG, fd, b, 0)
+	_, errno := m.call(nonblock.ForSize(len(b)), unix.SYS_SENDMSG, fd, b, 0)
 	return errno
 }
 
-func (m *message) receive(fd int, b []byte, flags int) (int, unix.Errno) {
+func (m *message) receive(mode nonblock.Mode, fd int, b []byte, flags int) (int, unix.Errno) {
 	m.used = len(m.control)
-	return m.call(unix.SYS_RECVMSG, fd, b, flags)
+	return m.call(mode, unix.SYS_RECVMSG, fd, b, flags)
 }
 
-func (m *message) call(trap uintptr, fd int, b []byte, flags int) (int, unix.Errno) {
+func (m *message) call(mode nonblock.Mode, trap uintptr, fd int, b []byte, flags int) (int, unix.Errno) {
 	vector := unix.Iovec{Base: unsafe.SliceData(b)}
 	vector.SetLen(len(b))
 	header := unix.Msghdr{Name: &m.peer[0], Namelen: uint32(len(m.peer)), Iov: &vector, Iovlen: 1, Control: &m.control[0]}
 	header.SetControllen(m.used)
-	n, _, errno := unix.Syscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&header)), uintptr(flags))
+	n, errno := mode.Call(trap, fd, unsafe.Pointer(&header), flags)
 	m.used = int(header.Controllen)
-	return int(n), errno
+	return n, errno
 }

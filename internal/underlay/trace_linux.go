@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"tunneld/internal/nonblock"
 )
 
 const (
@@ -70,7 +72,7 @@ func awaitRouters(ctx context.Context, probes []unix.PollFd) []netip.Addr {
 // that the TTL ran out.
 func expiredAt(fd int) netip.Addr {
 	var m message
-	if _, errno := m.receive(fd, nil, unix.MSG_ERRQUEUE); errno != 0 {
+	if _, errno := m.receive(nonblock.Ordinary, fd, nil, unix.MSG_ERRQUEUE); errno != 0 {
 		return netip.Addr{}
 	}
 	report, expired := m.find(unix.SOL_IP, unix.IP_RECVERR), byte(icmpTimeExceeded)

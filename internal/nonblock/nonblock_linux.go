@@ -1,0 +1,50 @@
+package nonblock
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// loneSize is the most that a write of one packet is expected to carry.
+const loneSize = 1500
+
+// A Mode is how a system call is made.
+type Mode bool
+
+const (
+	// Ordinary calls are made as package unix makes them.
+	Ordinary Mode = false
+	raw      Mode = true
+)
+
+// ForSize returns the mode for moving so many bytes, once.
+func ForSize(size int) Mode { return size <= loneSize }
+
+// Call makes a system call that has the shape of read or sendmsg.
+func (m Mode) Call(trap uintptr, fd int, data unsafe.Pointer, last int) (int, unix.Errno) {
+	if m == raw {
+		n, _, errno := unix.RawSyscall(trap, uintptr(fd), uintptr(data), uintptr(last))
+		return int(n), errno
+	}
+	n, _, errno := unix.Syscall(trap, uintptr(fd), uintptr(data), uintptr(last))
+	return int(n), errno
+}
+
+// A Streak counts the reads of a descriptor since it was last found empty.
+type Streak uint8
+
+// loneReads are one for the packet, and one to find that no other follows.
+const loneReads = 2
+
+// Mode returns the mode for the next read.
+func (s *Streak) Mode() Mode { return *s < loneReads }
+
+// Note takes the outcome of a read.
+func (s *Streak) Note(errno unix.Errno) {
+	if errno == unix.EAGAIN {
+		*s = 0
+	} else if *s < loneReads {
+		*s++
+	}
+}
