@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 	wgtun "golang.zx2c4.com/wireguard/tun"
@@ -143,6 +144,26 @@ func TestCloseOutlastsACopyOfTheDescriptor(t *testing.T) {
 	require.NoError(t, raw.Control(func(fd uintptr) { held, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }))
 	require.NoError(t, err)
 	defer unix.Close(held)
+
+	require.NoError(t, device.Close())
+	assert.Equal(t, before, h.NetworkState())
+}
+
+func TestCloseSparesTheNextHolderOfItsIndex(t *testing.T) {
+	h := machine(t)
+	device := open(t, h, config())
+	h.Must(func() error {
+		ours, err := netlink.LinkByName(config().Name)
+		if err != nil {
+			return err
+		}
+		if err := netlink.LinkDel(ours); err != nil {
+			return err
+		}
+		return netlink.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "other0", Index: ours.Attrs().Index}})
+	})
+	before := h.NetworkState()
+	require.Contains(t, before, "other0")
 
 	require.NoError(t, device.Close())
 	assert.Equal(t, before, h.NetworkState())

@@ -51,10 +51,14 @@ func remover(fd int) (remove func()) {
 	}
 	link, err := handle.LinkByName(request.Name())
 	return func() {
-		if err == nil {
-			_ = handle.LinkDel(link) // by index, which a later interface of that name does not share
+		defer handle.Close()
+		if err != nil {
+			return
 		}
-		handle.Close()
+		// If the interface is gone, another may have its name or its index by now.
+		if now, err := handle.LinkByName(request.Name()); err == nil && now.Attrs().Index == link.Attrs().Index {
+			_ = handle.LinkDel(now)
+		}
 	}
 }
 
