@@ -117,24 +117,24 @@ func (b *batcher) take(frame []byte) int {
 	return len(packet)
 }
 
-// Write hands trains to the kernel whole, and leaves the packets between them
-// for wireguard's device to coalesce.
+// Write hands trains and lone packets to the kernel as they are, and leaves
+// runs of packets for wireguard's device to coalesce.
 func (b *batcher) Write(bufs [][]byte, offset int) (total int, err error) {
-	if len(bufs) == 1 && offset >= vnetHeaderSize && len(bufs[0])-offset < wire.MinTrain {
-		return b.lone.write(b.raw, bufs[0][offset-vnetHeaderSize:])
-	}
 	for len(bufs) > 0 {
 		n, count := 0, 0
 		for count < len(bufs) && len(bufs[count])-offset < wire.MinTrain {
 			count++
 		}
 		var failure error
-		if count > 0 {
+		switch {
+		case count == 0:
+			if h, ok := openTrain(bufs[0][offset:]); ok {
+				n, failure = b.lone.write(b.raw, h, bufs[0][offset-vnetHeaderSize:])
+			}
+		case count == 1 && offset >= vnetHeaderSize:
+			n, failure = b.lone.write(b.raw, vnetHeader{kind: kindPlain}, bufs[0][offset-vnetHeaderSize:])
+		default:
 			n, failure = b.Device.Write(bufs[:count], offset)
-		} else if h, ok := openTrain(bufs[0][offset:]); ok {
-			frame := bufs[0][offset-vnetHeaderSize:]
-			h.put(frame)
-			n, failure = b.File().Write(frame)
 		}
 		if failure != nil {
 			err = failure

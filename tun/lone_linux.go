@@ -11,7 +11,7 @@ import (
 	"tunneld/internal/nonblock"
 )
 
-// A loneWriter writes a packet that has no others to be coalesced with.
+// A loneWriter writes a train, or a packet that has no others to be coalesced with.
 type loneWriter struct {
 	mu    sync.Mutex
 	frame []byte
@@ -19,9 +19,9 @@ type loneWriter struct {
 	try   func(fd uintptr) bool // attempt, bound once so that write does not allocate
 }
 
-// write takes a finished packet, after room for the kernel's header.
-func (w *loneWriter) write(device syscall.RawConn, frame []byte) (int, error) {
-	vnetHeader{kind: kindPlain}.put(frame)
+// write takes a finished packet, after room for its header h.
+func (w *loneWriter) write(device syscall.RawConn, h vnetHeader, frame []byte) (int, error) {
+	h.put(frame)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.frame = frame
