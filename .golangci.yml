@@ -45,6 +45,9 @@ linters:
       # Errors that reach users are whole sentences.
       - linters: [staticcheck]
         text: "ST1005:"
+      # These fields are deprecated only for other modules.
+      - linters: [staticcheck]
+        text: "SA1019: .*only (the daemon|a node) "
 
 formatters:
   enable:

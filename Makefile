@@ -13,6 +13,7 @@ export CGO_ENABLED ?= 0
 SUDO     := $(if $(filter 0,$(shell id -u)),,sudo)
 FUZZTIME ?= 10s
 SEEDS    ?= 5000
+ADMINSEEDS ?= 20000
 SOAKTIME ?= 5m
 PREFIX   ?= /usr/local
 ARCHES   ?= amd64 arm64
@@ -28,10 +29,12 @@ export INVITE
 build:
 	go build -trimpath -o bin/tunneld ./cmd/tunneld
 
-# Userspace mode is all that these systems have. Nothing runs what is built.
+# Userspace mode and the library are all that these systems have. Nothing runs what is built.
 cross:
 	GOOS=darwin GOARCH=arm64 go build -o bin/darwin-arm64/tunneld ./cmd/tunneld
 	GOOS=windows GOARCH=amd64 go build -o bin/windows-amd64/tunneld.exe ./cmd/tunneld
+	GOOS=darwin GOARCH=arm64 go build ./member
+	GOOS=windows GOARCH=amd64 go build ./member
 
 # The invite goes through standard input, where other users cannot see it.
 up: build
@@ -46,35 +49,40 @@ endif
 test:
 	@scripts/need ssh lab names
 	@scripts/unpack
-	go test -count=1 -parallel=4 $(ARGS) ./...
+	go test -count=1 -parallel=4 -timeout=15m $(ARGS) ./...
 
 lint: $(GOLANGCI_LINT)
 	go vet ./...
 	go vet -tags manual ./cmd/tunneld
 	$(GOLANGCI_LINT) run
+	cd examples && go vet ./... && ../$(GOLANGCI_LINT) run
 
 demo:
 	@scripts/need lab demo
-	@go run ./internal/cmd/demo
+	@go run ./internal/testing/demo
 
 bench:
 	@scripts/need lab bench
-	@go run ./internal/cmd/bench $(ARGS)
+	@go run ./internal/testing/bench $(ARGS)
+ifeq ($(ARGS),)
+	@go test ./internal/node -run '^$$' -bench RosterChange -benchtime 1x -count 5
+endif
 
 soak:
 	@scripts/need lab
-	go test -count=1 -timeout=0 -v ./internal/sim -seeds $(SEEDS) $(ARGS)
-	go test -count=1 -timeout=0 -v ./internal/store -run FlippedByte -flip-stride 1
+	go test -count=1 -timeout=0 -v ./internal/testing/sim -seeds $(SEEDS) -admin-seeds $(ADMINSEEDS) $(ARGS)
+	go test -count=1 -timeout=0 -v ./internal/session/store -run FlippedByte -flip-stride 1
+	go test -count=1 -timeout=0 -v ./internal/session/roster -run Churn -churn 200000
 	go test -count=1 -timeout=0 -v ./e2e -run 'KillAtAnyMoment|UpAndDownLeakNothing' -kills 200 -up-downs 1000
-	go run ./internal/cmd/soak -time $(SOAKTIME)
+	go run ./internal/testing/soak -time $(SOAKTIME)
 
 generate: reference $(PROTOC_GEN_GO)
 	@scripts/need generate
-	protoc --plugin=$(PROTOC_GEN_GO) --go_out=. --go_opt=module=tunneld internal/pb/*.proto
+	protoc --plugin=$(PROTOC_GEN_GO) --go_out=. --go_opt=module=tunneld internal/wire/pb/*.proto
 
 # Adds to what is promised; it cannot take anything away.
 freeze:
-	go test -count=1 ./internal/compat ./internal/daemon ./cmd/tunneld -run Frozen -freeze
+	go test -count=1 ./internal/testing/compat ./internal/daemon ./cmd/tunneld -run Frozen -freeze
 
 fuzz:
 	@scripts/fuzz $(FUZZTIME)

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 const unsavedNotice = "in force, but not yet saved: the disk is full"
@@ -58,6 +58,8 @@ func TestFullDiskOnTheHost(t *testing.T) {
 			host, a, b := session.Host, session.Join(l.Host("a", lab.Home)), session.Join(l.Host("b", lab.Home))
 			b.AwaitPing(a.Self.IPv4)
 			b.AwaitPing(host.Self.IPv4)
+			// A small roster would be saved after all, as a snapshot in the room of its entries.
+			setPolicy(t, l, host, strings.Repeat("# bulk\n", 5000)+"[[allow]]\nfrom = ['*']\nto = ['*']\nports = ['*']\n", a, b)
 			fillDisk(t, host)
 			useUpFreePages(t, host)
 

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 // examine runs doctor, which must exit with status, and sorts its findings.

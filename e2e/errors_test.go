@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 // assertUpRefused checks that an `up` fails with an error that matches pattern,

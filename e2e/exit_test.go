@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 func (o *office) useExit(user *lab.Node) {
@@ -111,7 +111,7 @@ func TestExitNodeSparesInbound(t *testing.T) {
 	assert.Equal(t, vps.Addr, seenFrom(t, vps.Host, admin.Listen(ssh), admin.Addr))
 }
 
-func TestLookupsStayInWhileTheDaemonIsAway(t *testing.T) {
+func TestLookupsStayIn(t *testing.T) {
 	o := newOffice(t)
 	neighbour := o.a.Router.Host("neighbour")
 	o.useExit(o.a)
@@ -126,14 +126,14 @@ func TestLookupsStayInWhileTheDaemonIsAway(t *testing.T) {
 		}
 		return sent
 	}
-	assert.Equal(t, 2, asks(), "with the exit in use")
+	assert.Zero(t, asks(), "with the exit in use")
 	o.a.Daemon.Kill()
 	o.Await("the interface to go", func() bool { return !strings.Contains(o.a.Run("ip", "link"), "tunnel0") })
 	assert.Zero(t, asks(), "after a crash")
 	assert.Contains(t, o.a.Tunneld("status").Try().Stderr, "exit-node off")
 	o.a.Restart()
 	o.a.AwaitPing(o.session.Host.Addr)
-	assert.Equal(t, 2, asks(), "after a start")
+	assert.Zero(t, asks(), "after a start")
 	o.a.Daemon.Stop()
 	assert.Zero(t, asks(), "after a stop")
 	o.a.Tunneld("down").Must()

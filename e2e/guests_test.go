@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 // A phone runs stock wireguard-go. Its Daemon is that, and its Self is read from

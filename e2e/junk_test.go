@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 // junk returns random datagrams with every first byte, and real ones cut short or

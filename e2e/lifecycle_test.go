@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 func TestDownLeavesNothingAndUpKeepsTheAddress(t *testing.T) {

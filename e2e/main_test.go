@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 func TestMain(m *testing.M) { lab.Main(m.Run) }

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 func TestARemovedMemberSaysSoAndJoinsAgain(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 const metricsAt = "127.0.0.1:9107"

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 // lanConf has Windows line ends in places, and no newline at its end.
@@ -18,13 +18,17 @@ const lanConf = "# from DHCP\r\nsearch lan\noptions rotate ndots:1\nnameserver 1
 
 var printerAddr = netip.MustParseAddr("192.0.2.1")
 
-// serveLAN starts dnsmasq at 127.0.0.2, where printer.lan and www.example have
-// the given address.
-func serveLAN(h *lab.Host, addr netip.Addr, flags ...string) *lab.Process {
+// startDnsmasq starts a server that gives printer.lan and www.example an address.
+func startDnsmasq(h *lab.Host, addr netip.Addr, flags ...string) *lab.Process {
 	server := h.Command("dnsmasq", append(flags, "--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--log-queries",
-		"--bind-interfaces", "--listen-address=127.0.0.2", "--local=/#/",
-		"--host-record=printer.lan,www.example,"+addr.String())...).Start()
+		"--local=/#/", "--host-record=printer.lan,www.example,"+addr.String())...).Start()
 	server.Await("dnsmasq", func() bool { return strings.Contains(server.Log(), "started") })
+	return server
+}
+
+// serveLAN has the machine ask a dnsmasq at 127.0.0.2.
+func serveLAN(h *lab.Host, addr netip.Addr, flags ...string) *lab.Process {
+	server := startDnsmasq(h, addr, append(flags, "--bind-interfaces", "--listen-address=127.0.0.2")...)
 	writeConf(h, lanConf)
 	return server
 }
@@ -40,6 +44,15 @@ func lookUp(h *lab.Host, name string) netip.Addr {
 	first, _, _ := strings.Cut(h.Command("getent", "ahostsv4", name).Try().Stdout, " ")
 	addr, _ := netip.ParseAddr(first)
 	return addr
+}
+
+// dig returns the records that the machine's first server gives, one on a line.
+func dig(h *lab.Host, args ...string) string {
+	return strings.TrimSpace(h.Command("dig", append([]string{"+short", "+tries=1", "+time=2"}, args...)...).Try().Stdout)
+}
+
+func setIPv6(h *lab.Host, iface string, on bool) {
+	h.Sysctl("ipv6/conf/"+iface+"/disable_ipv6", map[bool]string{true: "0", false: "1"}[on])
 }
 
 func awaitName(l *lab.Lab, h *lab.Host, name string, want netip.Addr) {
@@ -102,7 +115,7 @@ func TestNamesOfTwoSessions(t *testing.T) {
 		t.Run("", func(t *testing.T) {
 			l := newLab(t)
 			session, a := lanMember(l)
-			work := l.Host("work", lab.Public).Boot().HostSession()
+			work := l.Host("work", lab.Public).Boot().HostSession("--range", "172.29.0.0/16") // a drawn one may be the other session's
 			const socket = "/run/work.sock"
 			second := a.Tunneld("daemon", "--socket", socket, "--state-dir", a.Dir+"/work", "--port", "7107", "--interface", "work0").Start()
 			second.AwaitSocket(socket).Close()
@@ -128,8 +141,68 @@ func TestNamesOnAReadOnlyFileAreANotice(t *testing.T) {
 		h.Run("sh", "-ec", "mount --bind /etc/resolv.conf /etc/resolv.conf; mount -o remount,bind,ro /etc/resolv.conf")
 	})
 	l.Await("a notice", func() bool { return strings.Contains(strings.Join(a.Status().Notices, ""), "read-only") })
+	assert.Contains(t, a.Tunneld("doctor").Try().Stdout, "read-only")
 	assert.Equal(t, printerAddr, lookUp(a.Host, "printer"))
 	a.Tunneld("down").Must()
+}
+
+func TestNamesBesideAServerOnEveryAddress(t *testing.T) {
+	for _, order := range []string{"earlier", "later"} {
+		t.Run(order, func(t *testing.T) {
+			l := newLab(t)
+			session, h := hostOnServer(l), l.Host("a", lab.Home)
+			if order == "earlier" {
+				startDnsmasq(h, printerAddr)
+			}
+			a := session.Join(h)
+			awaitName(l, h, "server", session.Host.Self.IPv4)
+			if order == "later" {
+				assert.NotContains(t, a.Run("ss", "-Hltun"), ":53 ", "not every server shares its port")
+				startDnsmasq(h, printerAddr)
+			}
+			a.Run("nft", "flush", "ruleset")
+			for _, transport := range []string{"+notcp", "+tcp"} {
+				assert.Equal(t, session.Host.Self.IPv4.String(), dig(h, transport, "server.tunnel.internal"))
+				assert.Equal(t, printerAddr.String(), dig(h, transport, "www.example"))
+				assert.Equal(t, printerAddr.String(), dig(session.Host.Host, transport, "@"+a.Self.IPv4.String(), "www.example"))
+			}
+			assert.Empty(t, a.Status().Notices)
+			a.Daemon.Kill()
+			assert.Equal(t, printerAddr, lookUp(h, "www.example"))
+			assert.Empty(t, a.Run("nft", "list", "ruleset"))
+		})
+	}
+}
+
+func TestAAAAOnlyWhereIPv6Works(t *testing.T) {
+	l := newLab(t)
+	session, h := hostOnServer(l), l.Host("b", lab.Home)
+	setIPv6(h, "all", false)
+	b, a := session.Join(h), session.Join(l.Host("a", lab.Home))
+	awaitName(l, a.Host, "b", b.Self.IPv4)
+	awaitName(l, b.Host, "a", a.Self.IPv4)
+	first := func(from, of *lab.Node) string { return strings.Fields(from.Run("getent", "ahosts", of.Name))[0] }
+	assert.Equal(t, b.Self.IPv4.String(), first(a, b))
+	assert.Empty(t, dig(b.Host, "a", "AAAA"), "the asker has none")
+
+	a.AwaitDirect(b)
+	session.Host.Daemon.Kill()
+	for _, on := range []bool{true, false} {
+		setIPv6(h, "all", on)
+		want := map[bool]netip.Addr{true: b.Self.IPv6, false: b.Self.IPv4}[on]
+		l.Await("the name to lead to "+want.String(), func() bool { return first(a, b) == want.String() })
+	}
+}
+
+func TestAHostNamedLikeAnAddressResolves(t *testing.T) {
+	l := newLab(t)
+	session := hostOnServer(l)
+	for hostname, name := range map[string]string{"10.0.0.5": "10-0-0-5", "0x10": "node-0x10"} {
+		member := session.Join(l.Host(hostname, lab.Home))
+		assert.Equal(t, name, member.Self.Name)
+		awaitName(l, session.Host.Host, name, member.Self.IPv4)
+	}
+	assertRefused(t, session.Host.Tunneld("members", "rename", "server", "10"), "for an address")
 }
 
 func TestSetOperator(t *testing.T) {
@@ -142,7 +215,8 @@ func TestSetOperator(t *testing.T) {
 	host.Tunneld("set", "--operator", "nobody", "--portmap=false", "--spray=off").Must()
 	host.Restart()
 	host.Tunneld("invite").AsNobody().Must()
-	require.JSONEq(t, `{"dns": true, "log-level": "WARN", "operator": "nobody", "portmap": false, "spray": false}`,
+	require.JSONEq(t,
+		`{"dns": true, "flow-journal": false, "flow-log": false, "fwmark": "0x1000", "log-level": "WARN", "operator": "nobody", "portmap": false, "spray": false}`,
 		host.Tunneld("set", "--log-level", "warn", "--json").AsNobody().Must())
 	assertRefused(t, host.Tunneld("set", "--operator", "").AsNobody(), "change the operator")
 	assert.Equal(t, 2, host.Tunneld("set", "--operator", "no such user").Try().Status)

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 // The whole matrix runs on the simulated network. This has a pair for each method.

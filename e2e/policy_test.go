@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 const echoRule = "[[allow]]\nfrom = ['a']\nto = ['b']\nports = ['TCP:7000']\n"
@@ -53,11 +54,11 @@ func TestAConnectionOutlivesRestartsButNotATighterPolicy(t *testing.T) {
 
 	setPolicy(t, l, session.Host, "[[allow]]\nfrom = ['b']\nto = ['a']\nports = ['*']\n", a, b)
 	b.AwaitPing(a.Self.IPv4)
-	require.NoError(t, conn.SetDeadline(time.Now().Add(time.Second)))
+	require.NoError(t, conn.SetDeadline(time.Now().Add(lab.Patience)))
 	_, err = conn.Write([]byte("too late"))
 	require.NoError(t, err)
 	_, err = conn.Read(make([]byte, 1))
-	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	require.ErrorIs(t, err, syscall.ECONNRESET)
 
 	session.Host.Tunneld("policy", "clear").Must()
 	a.AwaitPing(b.Self.IPv4)
@@ -84,4 +85,50 @@ func TestPolicyFollowsMembersAndNotNames(t *testing.T) {
 	newcomer := l.Host("c", lab.Home).Boot().Up(host.Invite(), "--name", "a")
 	assert.False(t, explain(newcomer.Self.Name).Allowed)
 	assertRefused(t, host.Tunneld("policy", "set", file), `line 2: no member is named "a".*was removed`)
+}
+
+func TestAPolicyIsSetBeforeItsMachines(t *testing.T) {
+	l := newLab(t)
+	session, a, b := twoHomes(l)
+	host := session.Host
+	file := policyFile(t, `[options]
+isolate = true
+[[allow]]
+from = ["tag:ops"]
+to = ["db1"]
+ports = ["icmp"]
+[[allow]]
+from = ["*"]
+to = ["self"]
+ports = ["*"]
+[[test]]
+from = "tag:ci"
+to = "db1"
+port = "icmp"
+expect = "deny"
+always = true
+[[test]]
+from = "b"
+to = "db1"
+port = "icmp"
+expect = "deny"
+`)
+	assertRefused(t, host.Tunneld("policy", "set", file), "--allow-missing")
+	assert.Regexp(t, `(?m)^- .*a, b.* -> .*: \*$`, host.Tunneld("policy", "diff", "--allow-missing", file).Try().Stdout)
+	assert.Contains(t, host.Tunneld("policy", "set", "--allow-missing", file).Try().Stdout, "now at level 2")
+	db := l.Host("db", lab.Home).Boot().Up(host.Invite("--name", "db1", "--user", "ada@example.com"))
+	laptop := l.Host("laptop", lab.Home).Boot()
+	laptop.Up(host.Invite("--user", "ada@example.com"))
+	assert.Contains(t, host.Tunneld("policy", "set", file).Try().Stdout, "nothing was changed")
+	laptop.AwaitPing(db.Self.IPv4)
+
+	assertRefused(t, host.Tunneld("members", "tag", "a", "ci", "ops"), "always = true")
+	host.Tunneld("members", "tag", "a", "ops").Must()
+	a.AwaitPing(db.Self.IPv4)
+	assert.Regexp(t, `(?s)a +- +icmp +1, on line 3.*laptop +ada@example.com +\* +2, on line 7`, host.Tunneld("policy", "who", "db1", "icmp").Try().Stdout)
+	assertRefused(t, b.Tunneld("ping", "db1", "-c", "1"), "allows no path")
+
+	assert.Contains(t, host.Tunneld("members", "tag", "b", "ops").Try().Stderr, "line 17: the test fails")
+	assert.Contains(t, host.Tunneld("doctor").Try().Stdout, "line 17")
+	b.AwaitPing(db.Self.IPv4)
 }

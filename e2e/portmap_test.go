@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 // mappedAddr is a mapping router's outside address. miniupnpd refuses every

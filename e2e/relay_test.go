@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 func TestOnlyHTTPSGetsOut(t *testing.T) {
@@ -28,6 +28,21 @@ func TestOnlyHTTPSGetsOut(t *testing.T) {
 
 	session.Host.Restart()
 	a.AwaitPing(b.Self.IPv4)
+}
+
+func TestAConnectionOutlivesTheLossOfUDP(t *testing.T) {
+	l := newLab(t)
+	_, a, b := twoHomes(l)
+	a.AwaitDirect(b)
+	b.ServeEcho(echoPort)
+	conn, err := a.Dial(netip.AddrPortFrom(b.Self.IPv4, echoPort))
+	require.NoError(t, err)
+	defer conn.Close()
+
+	a.Router.Machine.Nft("table inet noudp { chain c { type filter hook forward priority 0; meta l4proto udp drop; }; }")
+	_, err = lab.Echo(conn, []byte("still here"))
+	require.NoError(t, err)
+	assert.True(t, lab.JSON[api.Status](a.Host, "status").Servers[0].TCP)
 }
 
 func TestTCPPortInUse(t *testing.T) {

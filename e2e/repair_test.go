@@ -17,14 +17,22 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 var upDowns = flag.Int("up-downs", 20, "how many times TestUpAndDownLeakNothing goes down and up")
 
-// sortedState leaves out the order of things, which a repair need not keep.
+// lookupPort finds the ports of the daemon's name servers, by their tables' names.
+var lookupPort = regexp.MustCompile(`tunneld_dns-\S+-(\d+)`)
+
+// sortedState leaves out the order of things and the ports that the kernel
+// picked, which a repair need not keep.
 func sortedState(h *lab.Host) []string {
-	return slices.Sorted(strings.Lines(kernelState(h) + h.Run("sh", "-c", "ip link show tunnel0 | grep -o 'mtu [0-9]*'") + readConf(h)))
+	state := kernelState(h) + h.Run("sh", "-c", "ip link show tunnel0 | grep -o 'mtu [0-9]*'") + readConf(h)
+	for _, match := range lookupPort.FindAllStringSubmatch(state, -1) {
+		state = regexp.MustCompile(`\b`+match[1]+`\b`).ReplaceAllString(state, "PORT")
+	}
+	return slices.Sorted(strings.Lines(state))
 }
 
 // whilePaused lets f finish its damage before the daemon can repair any of it.

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 const officeLAN, officeLAN6 = "192.168.50.0/24", "fd50::/64"
@@ -139,7 +139,7 @@ func TestSubnet(t *testing.T) {
 	assert.Equal(t, cleanUser, stateWhenDown(o.a))
 
 	o.session.Host.Tunneld("routes", "revoke", "gate", officeLAN, officeLAN6).Must()
-	o.Await("the rules to go", func() bool { return !strings.Contains(kernelState(o.a.Host), "0x6107") })
+	o.Await("the rules to go", func() bool { return !strings.Contains(o.a.NetworkState(), "fwmark") })
 }
 
 func TestTwoRoutersOnOneMachine(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 func TestOutsideRendezvousAndItsRestart(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 func awaitLog(p *lab.Process, text string) {

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 	"tunneld/internal/wire"
 )
 

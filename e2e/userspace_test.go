@@ -23,7 +23,7 @@ import (
 	"golang.org/x/net/proxy"
 
 	"tunneld/internal/api"
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 )
 
 const socksAddress = "127.0.0.1:1080"

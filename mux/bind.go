@@ -8,7 +8,7 @@ import (
 	"golang.zx2c4.com/wireguard/device"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
 )
 
 // receiveBatch holds all of one coalesced read from a socket. WireGuard sets

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.zx2c4.com/wireguard/device"
+
+	"tunneld/internal/base/task"
 )
 
 const (
@@ -50,7 +52,7 @@ func isCookie(d []byte) bool {
 // WireGuard would refuse these repeats as replays, so they are answered here.
 type handshake struct {
 	leads   bool
-	changed chan<- struct{} // asks for a poll
+	changed task.Signal // asks for a poll
 
 	pending atomic.Bool      // a handshake is under way; written under mu
 	indexes [3]atomic.Uint32 // ours, newest first; written under mu
@@ -103,13 +105,13 @@ func (h *handshake) startLocked(kept []byte) {
 	h.deadline = now.Add(stallTimeout)
 	h.resendAt, h.resendGap = now.Add(firstResendDelay), firstResendDelay
 	h.pending.Store(true)
-	signal(h.changed)
+	h.changed.Notify()
 }
 
 func (h *handshake) finishLocked() {
 	h.keyed = time.Now()
 	h.pending.Store(false)
-	signal(h.changed)
+	h.changed.Notify()
 }
 
 // owns reports whether a transport message is addressed to one of the sets of
@@ -134,7 +136,7 @@ func (h *handshake) sending(message []byte) bool {
 	switch {
 	case isInitiation(message) && !h.leads:
 		h.unheard = true
-		signal(h.changed)
+		h.changed.Notify()
 		return false
 	case isInitiation(message), isResponse(message):
 		for i := len(h.indexes) - 1; i > 0; i-- {
@@ -176,7 +178,7 @@ func (h *handshake) received(message []byte) bool {
 			return true
 		}
 		h.resendAt = time.Now()
-		signal(h.changed)
+		h.changed.Notify()
 	case isResponse(message) && h.leads:
 		if h.kept == nil || secondIndex(message) != firstIndex(h.kept) {
 			return false
@@ -185,7 +187,7 @@ func (h *handshake) received(message []byte) bool {
 			return true
 		}
 		h.confirm = true
-		signal(h.changed)
+		h.changed.Notify()
 	}
 	return isCookie(message)
 }

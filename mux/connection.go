@@ -6,6 +6,8 @@ import (
 	"io"
 	"sync/atomic"
 	"time"
+
+	"tunneld/internal/base/task"
 )
 
 const (
@@ -38,8 +40,8 @@ type Connection interface {
 type connection struct {
 	stream  *Stream
 	inbox   chan []byte
-	queued  atomic.Int64  // bytes in inbox
-	taken   chan struct{} // Next has made room
+	queued  atomic.Int64 // bytes in inbox
+	taken   task.Signal  // Next has made room
 	closing atomic.Bool
 	closed  chan struct{} // by this end
 	done    chan struct{} // closed when receive has returned and err is set
@@ -50,7 +52,7 @@ func newConnection(s *Stream) *connection {
 	return &connection{
 		stream: s,
 		inbox:  make(chan []byte, inboxMessages),
-		taken:  make(chan struct{}, 1),
+		taken:  task.NewSignal(),
 		closed: make(chan struct{}),
 		done:   make(chan struct{}),
 	}
@@ -112,7 +114,7 @@ func (c *connection) Next() ([]byte, error) {
 	case message, ok := <-c.inbox:
 		if ok && !c.closing.Load() {
 			c.queued.Add(-int64(len(message)))
-			signal(c.taken)
+			c.taken.Notify()
 			return message, nil
 		}
 	case <-c.closed:

@@ -11,8 +11,9 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
-	"tunneld/internal/wgshim"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/base/task"
+	"tunneld/internal/base/wgshim"
 	"tunneld/internal/wire"
 )
 
@@ -25,6 +26,7 @@ type filteredDevice struct {
 	tun.Device
 	tunnel            *Tunnel
 	filter            Filter
+	extended          extendedFilter // the same, or nil
 	source            source
 	events            chan tun.Event
 	inbound, outbound *wgshim.Window
@@ -46,6 +48,7 @@ func newFilteredDevice(t *Tunnel, dev tun.Device, filter Filter) *filteredDevice
 		outbound: wgshim.NewWindow(t.ctx.Done()),
 		close:    sync.OnceValue(dev.Close),
 	}
+	d.extended, _ = filter.(extendedFilter)
 	d.carryTrains()
 	go d.forwardEvents()
 	return d
@@ -111,10 +114,7 @@ func (d *filteredDevice) gone(err error) bool {
 		return true
 	}
 	if d.failing {
-		select {
-		case <-time.After(readErrorPause):
-		case <-d.tunnel.ctx.Done():
-		}
+		task.Sleep(d.tunnel.ctx, readErrorPause)
 	} else {
 		d.tunnel.mux.cfg.Log.Warn("cannot read from the interface", "error", err)
 	}
@@ -126,9 +126,14 @@ func (d *filteredDevice) passOutbound(route *routeCache, packet []byte, released
 	_, dst := wire.PacketAddrs(packet)
 	if !route.find(d.tunnel, dst) {
 		d.tunnel.counters.Drop(tally.NoRoute, 1)
+		if dst.IsGlobalUnicast() { // and not the system's own chatter
+			d.tunnel.mux.refused()
+		}
 		return false
 	}
-	if !d.filter.Outbound(route.id, packet) {
+	if !d.mayLeave(route.id, packet, released) {
+		d.tunnel.mux.refused()
+		d.reset(route.id, packet)
 		return false
 	}
 	if route.peer == nil || !released && !route.peer.flowing.Load() {

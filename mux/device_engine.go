@@ -16,8 +16,8 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
-	"tunneld/internal/wgshim"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/base/wgshim"
 )
 
 // An engine is wireguard-go's device, and what it has been told of peers.

@@ -7,6 +7,8 @@ import (
 
 	"golang.zx2c4.com/wireguard/device"
 	"golang.zx2c4.com/wireguard/tun"
+
+	"tunneld/internal/base/task"
 )
 
 // A source reads a device in a way that can be interrupted. WireGuard takes
@@ -24,7 +26,7 @@ func newSource(dev tun.Device, closed <-chan struct{}) source {
 	}
 	s := &pumpSource{
 		closed:      closed,
-		interrupted: make(chan struct{}, 1),
+		interrupted: task.NewSignal(),
 		filled:      make(chan pumped),
 		emptied:     make(chan struct{}, 1),
 	}
@@ -52,7 +54,7 @@ func (s fileSource) interrupt() { _ = s.file.SetReadDeadline(time.Unix(1, 0)) }
 // A pumpSource reads any other device, at the cost of a goroutine and a copy.
 type pumpSource struct {
 	closed      <-chan struct{}
-	interrupted chan struct{}
+	interrupted task.Signal
 	filled      chan pumped
 	emptied     chan struct{}
 }
@@ -101,4 +103,4 @@ func (s *pumpSource) read(bufs [][]byte, sizes []int, offset int) (int, error) {
 	}
 }
 
-func (s *pumpSource) interrupt() { signal(s.interrupted) }
+func (s *pumpSource) interrupt() { s.interrupted.Notify() }

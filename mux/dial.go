@@ -29,14 +29,6 @@ const (
 	// MaxStreams bounds the streams that each end has open on a link.
 	MaxStreams = 256
 	maxNotices = 16
-
-	// A stream's window grows only while its reader keeps up. The link's bounds
-	// what one peer can leave unread. QUIC renews it only when a quarter has been
-	// read, so stalled streams hold up no other while they fill less than the rest:
-	// that is 17 at their largest, or every stream of both ends at its first.
-	firstStreamWindow = 64 << 10
-	maxStreamWindow   = 2 << 20
-	linkWindow        = 48 << 20
 )
 
 func quicConfig() *quic.Config {
@@ -51,7 +43,7 @@ func quicConfig() *quic.Config {
 		MaxIncomingUniStreams:          maxNotices,
 		RequireStreamCreditRelease:     true,
 		InitialStreamReceiveWindow:     firstStreamWindow,
-		MaxStreamReceiveWindow:         maxStreamWindow,
+		MaxStreamReceiveWindow:         streamWindowLimit(),
 		InitialConnectionReceiveWindow: linkWindow,
 		MaxConnectionReceiveWindow:     linkWindow,
 	}
@@ -111,7 +103,10 @@ func (m *Mux) linkOrDial(id identity.ID) (*link, *dial, error) {
 func (m *Mux) runDial(ctx context.Context, p *peer, d *dial) {
 	defer d.end(nil)
 	defer m.cfg.Network.Hold(p.id)()
+	shaking, shaken := context.WithCancel(ctx)
+	m.tasks.Go(func() { m.watchDial(shaking, p, d) })
 	conn, err := m.handshake(ctx, p)
+	shaken()
 
 	m.mu.Lock()
 	if err == nil {

@@ -3,12 +3,13 @@ package mux
 import (
 	"net/netip"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
 )
 
 func TestTunnelCountsWhatItDrops(t *testing.T) {
@@ -29,4 +30,21 @@ func TestTunnelCountsWhatItDrops(t *testing.T) {
 
 func TestFullInboxSaysHowManyItDropped(t *testing.T) {
 	assert.Equal(t, 3, newInbox().put(nil, make([][]byte, maxInboxDatagrams+3)...))
+}
+
+func TestOnlyUnicastCountsAsRefused(t *testing.T) {
+	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
+		refused := 0
+		a.mux.cfg.Refused = func() { refused++ }
+		send := func(to netip.Addr) int {
+			refused = 0
+			a.dev.in <- numberedPacket(a.addr, to, 0)
+			synctest.Wait()
+			return refused
+		}
+		a.denyOut.Store(true)
+		assert.Equal(t, 1, send(b.addr))
+		assert.Equal(t, 1, send(netip.MustParseAddr("10.200.0.4")))
+		assert.Zero(t, send(netip.MustParseAddr("224.0.0.251")))
+	})
 }

@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -66,6 +67,14 @@ func (e *Error) Error() string {
 		return e.Code.String()
 	}
 	return e.Text
+}
+
+// refusalOf returns err as a peer is told it.
+func refusalOf(err error) *Error {
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return &Error{cmp.Or(refusal.Code, CodeDenied), refusal.Text}
+	}
+	return &Error{CodeDenied, err.Error()}
 }
 
 func hasCode(err error, code Code) bool {

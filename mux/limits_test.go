@@ -15,9 +15,9 @@ import (
 	"golang.zx2c4.com/wireguard/device"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
-	"tunneld/internal/tally"
-	"tunneld/internal/wgshim"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/base/wgshim"
+	"tunneld/internal/wire/pb"
 )
 
 func numbered(n int) identity.ID { return identity.ID{byte(n), byte(n >> 8)} }

@@ -9,7 +9,8 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"tunneld/internal/pb"
+	"tunneld/internal/base/task"
+	"tunneld/internal/wire/pb"
 )
 
 const (
@@ -30,12 +31,13 @@ type link struct {
 	end    context.CancelCauseFunc // does not block; run tells the peer
 	chosen chan struct{}           // closed when this end has chosen the link
 	agreed atomic.Bool             // the other end has chosen it
+	growth growth
 
-	probe   chan struct{}
-	probing atomic.Bool   // a probe is being handed to QUIC
-	echoed  chan struct{} // the peer has answered one
-	opened  chan struct{} // there is a new stream
-	revive  chan struct{} // a path to the peer has begun to work
+	probe   task.Signal
+	probing atomic.Bool // a probe is being handed to QUIC
+	echoed  task.Signal // the peer has answered one
+	opened  task.Signal // there is a new stream
+	revive  task.Signal // a path to the peer has begun to work
 
 	mu      sync.Mutex
 	streams map[quic.StreamID]*Stream
@@ -47,10 +49,11 @@ func newLink(ctx context.Context, m *Mux, p *peer, conn *quic.Conn) *link {
 	l := &link{
 		mux: m, peer: p, conn: conn,
 		chosen:  make(chan struct{}),
-		probe:   make(chan struct{}, 1),
-		echoed:  make(chan struct{}, 1),
-		opened:  make(chan struct{}, 1),
-		revive:  make(chan struct{}, 1),
+		growth:  growth{taken: make(map[quic.StreamID]int64)},
+		probe:   task.NewSignal(),
+		echoed:  task.NewSignal(),
+		opened:  task.NewSignal(),
+		revive:  task.NewSignal(),
 		streams: make(map[quic.StreamID]*Stream),
 		idleAt:  time.Now().Add(idleTimeout),
 	}
@@ -80,7 +83,7 @@ func (l *link) watch() error {
 	ticker := time.NewTicker(keepAlive)
 	defer ticker.Stop()
 	agreement := time.After(handshakeTimeout)
-	reviving := revival{link: l}
+	stalls := stallWatch{link: l}
 	for {
 		select {
 		case <-l.ctx.Done():
@@ -99,29 +102,22 @@ func (l *link) watch() error {
 		case <-l.probe:
 			l.sendProbe(probeKeepAlive)
 		case <-l.opened:
-			reviving.suspect()
-		case <-l.peer.monologue.began:
-			reviving.suspect()
+			stalls.suspect()
+		case <-l.peer.unanswered.began:
+			stalls.suspect()
 		case <-l.revive:
-			reviving.begin()
+			stalls.begin()
 		case <-l.echoed:
-			reviving.rest()
-		case <-reviving.next:
-			if !reviving.step() {
+			stalls.echoed()
+		case <-stalls.next:
+			if !stalls.step() {
 				return endReplaced // waiting calls to Open dial again
 			}
 		}
 	}
 }
 
-func (l *link) probeSoon() { signal(l.probe) }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (l *link) probeSoon() { l.probe.Notify() }
 
 func (l *link) idle() bool {
 	l.mu.Lock()

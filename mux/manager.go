@@ -31,6 +31,7 @@ type ConnectionManager interface {
 
 type manager struct {
 	mux    *Mux
+	header Header
 	accept func(identity.ID, Connection)
 	ctx    context.Context // cancelled, under mu, by Close
 	cancel context.CancelFunc
@@ -46,15 +47,23 @@ type manager struct {
 // goroutine of its own, for each Connection that a peer opens. Connect returns
 // those Connections too, so the same value may come by both ways.
 func NewConnectionManager(m *Mux, accept func(identity.ID, Connection)) ConnectionManager {
+	return m.Connections(connectionHeader.Method, nil, accept)
+}
+
+// Connections returns a manager like [NewConnectionManager]'s, for Connections under
+// a method of their own. They are apart from all others, and keep their link open.
+// Those that peers open must pass admit, as in [Mux.HandleIf].
+func (m *Mux) Connections(method Method, admit func(*Stream) bool, accept func(identity.ID, Connection)) ConnectionManager {
 	cm := &manager{
 		mux:      m,
+		header:   Header{Kind: connectionHeader.Kind, Method: method, Version: connectionHeader.Version},
 		accept:   accept,
 		cached:   make(map[identity.ID]*connection),
 		retiring: make(map[identity.ID]*connection),
 		opening:  make(map[identity.ID]chan struct{}),
 	}
 	cm.ctx, cm.cancel = context.WithCancel(context.Background())
-	m.Handle(connectionHeader, cm.serve)
+	m.HandleIf(cm.header, admit, cm.serve)
 	return cm
 }
 
@@ -117,7 +126,7 @@ func (cm *manager) release(peer identity.ID) {
 // an empty one, says that the stream is the Connection.
 func (cm *manager) open(ctx context.Context, peer identity.ID) (*connection, error) {
 	defer cm.release(peer)
-	s, err := cm.mux.Open(ctx, peer, connectionHeader)
+	s, err := cm.mux.Open(ctx, peer, cm.header)
 	if err != nil {
 		return nil, err
 	}
@@ -197,7 +206,7 @@ func (cm *manager) retire(c *connection) {
 }
 
 func (cm *manager) Close() error {
-	cm.mux.Handle(connectionHeader, nil)
+	cm.mux.Handle(cm.header, nil)
 	cm.mu.Lock()
 	cm.cancel()
 	connections := slices.Collect(maps.Values(cm.cached))

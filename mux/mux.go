@@ -14,7 +14,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
 	"tunneld/internal/wire"
 )
 
@@ -39,10 +39,21 @@ type Config struct {
 	// Authorize decides on each stream that a peer opens. The peer is told the
 	// error, as CodeDenied unless it is an *Error. Nil allows every stream.
 	Authorize func(peer identity.ID, h Header) error
+	// Level is stated to the peer on every stream, and means what the caller likes.
+	Level uint32
+	// CheckLevel is shown the Level that the peer states on each stream, whichever end
+	// opened it. An error refuses the stream, as one from Authorize does. It may be nil.
+	CheckLevel func(peer identity.ID, level uint32) error
 	// Reaches reports whether the path to peer answers. Only then is a link that
 	// does not answer taken to be stuck. Nil reaches nobody.
 	Reaches func(peer identity.ID) bool
+	// Refused is called for each unicast packet from a Tunnel's device that its
+	// Router or Filter turns away. It may be nil.
+	Refused func()
 	// Counters takes the counts of packets and drops. It may be nil.
+	//
+	// Deprecated: only the daemon can read them. Leave it nil, and scrape the
+	// daemon's metrics.
 	Counters *tally.Counters
 	Log      *slog.Logger
 }
@@ -115,6 +126,12 @@ func (m *Mux) Deliver(from identity.ID, datagrams [][]byte) {
 func (m *Mux) deliverPackets(from identity.ID, run [][]byte) {
 	if sink := m.sink.Load(); len(run) > 0 && sink != nil && *sink != nil {
 		(*sink).deliver(from, run)
+	}
+}
+
+func (m *Mux) refused() {
+	if m.cfg.Refused != nil {
+		m.cfg.Refused()
 	}
 }
 

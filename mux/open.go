@@ -12,7 +12,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
+	"tunneld/internal/wire/pb"
 )
 
 const (
@@ -43,10 +43,16 @@ type Header struct {
 	Version uint32
 }
 
+// A handler serves the streams that admit, unless it is nil, lets through.
+type handler struct {
+	admit func(*Stream) bool
+	serve func(*Stream)
+}
+
 // handlers are the functions that serve incoming streams.
 type handlers struct {
 	mu       sync.Mutex
-	byHeader map[Header]func(*Stream)
+	byHeader map[Header]handler
 }
 
 // Handle serves one version of a method; nil stops serving it. A stream gets the
@@ -54,18 +60,22 @@ type handlers struct {
 //
 // Each call to serve has its own goroutine, and the stream is closed when it
 // returns. It must return soon after the stream's Context ends.
-func (m *Mux) Handle(h Header, serve func(*Stream)) {
+func (m *Mux) Handle(h Header, serve func(*Stream)) { m.HandleIf(h, nil, serve) }
+
+// HandleIf is Handle for the streams that admit lets through, before their opener has
+// its answer. Admit must not read or write, and may abort a stream to say why not.
+func (m *Mux) HandleIf(h Header, admit func(*Stream) bool, serve func(*Stream)) {
 	m.handlers.mu.Lock()
 	defer m.handlers.mu.Unlock()
 	if m.handlers.byHeader == nil {
-		m.handlers.byHeader = make(map[Header]func(*Stream))
+		m.handlers.byHeader = make(map[Header]handler)
 	}
-	if m.handlers.byHeader[h] = serve; serve == nil {
+	if m.handlers.byHeader[h] = (handler{admit, serve}); serve == nil {
 		delete(m.handlers.byHeader, h)
 	}
 }
 
-func (hs *handlers) find(offer Header) (agreed Header, serve func(*Stream), err error) {
+func (hs *handlers) find(offer Header) (agreed Header, found handler, err error) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	code := codeUnknownMethod
@@ -75,13 +85,13 @@ func (hs *handlers) find(offer Header) (agreed Header, serve func(*Stream), err 
 		}
 		code = codeVersion
 		if h.Version <= offer.Version && h.Version >= agreed.Version {
-			agreed, serve = h, f
+			agreed, found = h, f
 		}
 	}
-	if serve == nil {
-		return Header{}, nil, &Error{Code: code}
+	if found.serve == nil {
+		return Header{}, handler{}, &Error{Code: code}
 	}
-	return agreed, serve, nil
+	return agreed, found, nil
 }
 
 // Open opens a stream, and a link first if need be. It returns when the peer has
@@ -142,14 +152,20 @@ func (s *Stream) handOver() { s.started.Store(s.header.Kind != Packets) }
 // request sends the header and takes the answer.
 func (s *Stream) request() error {
 	h := s.header
-	frame := marshalFrame(&pb.StreamHeader{Kind: uint32(h.Kind), Method: sanitize(string(h.Method)), Version: h.Version})
+	frame := marshalFrame(&pb.StreamHeader{Kind: uint32(h.Kind), Method: sanitize(string(h.Method)), Version: h.Version, Level: s.link.mux.cfg.Level})
 	if _, err := s.quic.Write(frame); err != nil {
 		return s.translate(err)
 	}
 	var answer pb.StreamAnswer
-	switch err := readFrame(s.quic, &answer); {
-	case err != nil:
+	if err := readFrame(s.quic, &answer); err != nil {
 		return s.translate(err)
+	}
+	if err := s.link.checkLevel(answer.GetLevel()); err != nil {
+		refusal := refusalOf(err)
+		s.Abort(refusal.Code, refusal.Text)
+		return refusal
+	}
+	switch {
 	case answer.GetCode() != 0:
 		return &Error{Code(answer.GetCode()), sanitize(answer.GetText())}
 	case answer.GetVersion() > h.Version:
@@ -162,42 +178,50 @@ func (s *Stream) request() error {
 // serve answers a stream that the peer opened, and runs its handler.
 func (l *link) serve(q *quic.Stream) {
 	_ = q.SetReadDeadline(time.Now().Add(headerTimeout))
-	h, serve, err := l.route(q)
+	h, found, err := l.route(q)
 	_ = q.SetDeadline(time.Now().Add(headerTimeout))
 	if err != nil {
-		refusal, ok := errors.AsType[*Error](err)
-		if !ok {
-			refusal = &Error{CodeDenied, err.Error()}
-		}
-		_, _ = q.Write(marshalFrame(&pb.StreamAnswer{
-			Code: uint32(cmp.Or(refusal.Code, CodeDenied)),
-			Text: sanitize(refusal.Text),
-		}))
+		refusal := refusalOf(err)
+		_, _ = q.Write(marshalFrame(&pb.StreamAnswer{Code: uint32(refusal.Code), Text: sanitize(refusal.Text), Level: l.mux.cfg.Level}))
 		q.CancelRead(quic.StreamErrorCode(refusal.Code))
 		_ = q.Close()
 		return
 	}
 	s := newStream(l, q, h, false)
 	defer s.Close()
-	if _, err := q.Write(marshalFrame(&pb.StreamAnswer{Version: h.Version})); err == nil {
+	if found.admit != nil && !found.admit(s) {
+		s.Abort(CodeDenied, "")
+		return
+	}
+	if _, err := q.Write(marshalFrame(&pb.StreamAnswer{Version: h.Version, Level: l.mux.cfg.Level})); err == nil {
 		_ = q.SetDeadline(time.Time{})
 		s.handOver()
-		serve(s)
+		found.serve(s)
 	}
 }
 
-func (l *link) route(q *quic.Stream) (Header, func(*Stream), error) {
+func (l *link) route(q *quic.Stream) (Header, handler, error) {
 	var header pb.StreamHeader
 	if err := readFrame(q, &header); err != nil {
-		return Header{}, nil, &Error{Code: CodeProtocol}
+		return Header{}, handler{}, &Error{Code: CodeProtocol}
+	}
+	if err := l.checkLevel(header.GetLevel()); err != nil {
+		return Header{}, handler{}, err
 	}
 	offer := Header{Kind(header.GetKind()), Method(sanitize(header.GetMethod())), header.GetVersion()}
-	h, serve, missing := l.mux.handlers.find(offer)
+	h, found, missing := l.mux.handlers.find(offer)
 	// A peer without permission does not learn what is served.
 	if authorize := l.mux.cfg.Authorize; authorize != nil {
 		if err := authorize(l.peer.id, cmp.Or(h, offer)); err != nil {
-			return Header{}, nil, err
+			return Header{}, handler{}, err
 		}
 	}
-	return h, serve, missing
+	return h, found, missing
+}
+
+func (l *link) checkLevel(level uint32) error {
+	if check := l.mux.cfg.CheckLevel; check != nil {
+		return check(l.peer.id, level)
+	}
+	return nil
 }

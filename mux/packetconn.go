@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
 )
 
 const (
@@ -86,7 +86,7 @@ func (c *packetConn) ReadFrom(b []byte) (int, net.Addr, error) {
 			c.pool.Put(d)
 			if p != nil {
 				p.rx.Add(uint64(n))
-				p.monologue.heard()
+				p.unanswered.heard()
 				return n, p, nil
 			}
 		case <-c.closed:
@@ -99,7 +99,7 @@ func (c *packetConn) WriteTo(b []byte, addr net.Addr) (int, error) {
 	d := c.copyOf(b)
 	d.to = addr.(*peer)
 	d.to.tx.Add(uint64(len(b)))
-	d.to.monologue.sent()
+	d.to.unanswered.sent()
 	select {
 	case c.out <- d:
 	case <-c.closed:

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"tunneld/identity"
+	"tunneld/internal/base/task"
 )
 
 // maxPeers bounds the peers that a Mux remembers, and so its links.
@@ -19,9 +20,9 @@ type counters struct{ rx, tx atomic.Uint64 }
 // A peer is what outlives a link. It is also the address that QUIC sends to.
 type peer struct {
 	counters
-	id        identity.ID
-	name      string
-	monologue monologue
+	id         identity.ID
+	name       string
+	unanswered unansweredCount
 
 	// Guarded by Mux.mu.
 	link       *link // the chosen one, which may have ended
@@ -30,7 +31,7 @@ type peer struct {
 }
 
 func newPeer(id identity.ID) *peer {
-	return &peer{id: id, name: id.String(), monologue: monologue{began: make(chan struct{}, 1)}}
+	return &peer{id: id, name: id.String(), unanswered: unansweredCount{began: task.NewSignal()}}
 }
 
 func (p *peer) Network() string { return "tunneld" }

@@ -35,7 +35,7 @@ func (l *link) acceptProbes() {
 		case probe(b[0]) == probeAsk:
 			_ = l.conn.SendDatagram(probeEcho.marshal())
 		case probe(b[0]) == probeEcho:
-			signal(l.echoed)
+			l.echoed.Notify()
 		}
 	}
 }

@@ -1,20 +1,26 @@
 package mux
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
+	"github.com/quic-go/quic-go"
+
 	"tunneld/identity"
+	"tunneld/internal/base/task"
 )
 
 // QUIC doubles its wait after each unanswered packet, so left to itself a link
 // stays silent after an outage for up to as long again. One acknowledgement ends
 // that, and a probe draws one. But an end whose congestion window is full of lost
-// packets is gagged: it sends no probe, only acknowledgements. quic-go asks for an
+// packets is blocked: it sends no probe, only acknowledgements. quic-go asks for an
 // answer to every 20th of those, so a run of probes from the other end frees it.
 const (
 	// A dial older than staleDial repeats itself too seldom to wait for.
 	staleDial = 2 * time.Second
+	// dialCheckGap is how often a dial is checked for having been silent that long.
+	dialCheckGap = staleDial / 4
 
 	// A link is in doubt when it has kept someone waiting for doubtAfter.
 	doubtAfter = 400 * time.Millisecond
@@ -25,6 +31,8 @@ const (
 	// A round of probes lasts minRound, or roundTrips if that is longer.
 	minRound   = 1500 * time.Millisecond
 	roundTrips = 4
+	// On a very steady path an acknowledgement leaves no trace, so this many echoes will do.
+	maxUnackedEchoes = 3
 )
 
 // Revive is for a peer to which a path has begun to work. It does not block.
@@ -36,98 +44,128 @@ func (m *Mux) Revive(id identity.ID) {
 		return
 	}
 	if l := p.current(); l != nil {
-		signal(l.revive)
+		l.revive.Notify()
 	} else if p.dial != nil && time.Since(p.dial.began) > staleDial {
 		p.disconnect(endReset) // waiting calls to Open dial again
 	}
 }
 
-// A monologue counts the packets sent to a peer since the last one from it. One
-// may be an acknowledgement, but QUIC repeats itself in pairs.
-type monologue struct {
-	packets atomic.Uint32
-	began   chan struct{}
-}
-
-func (m *monologue) sent() {
-	if m.packets.Add(1) == 2 {
-		signal(m.began)
+// watchDial starts a dial over once it has backed off on a path that works. Loss
+// that the path outlives brings no call to Revive.
+func (m *Mux) watchDial(ctx context.Context, p *peer, d *dial) {
+	sent, since := p.tx.Load(), time.Now()
+	for task.Sleep(ctx, dialCheckGap) {
+		if now := p.tx.Load(); now != sent {
+			sent, since = now, time.Now()
+		} else if time.Since(since) >= staleDial && m.reaches(p.id) {
+			d.end(endReset) // waiting calls to Open dial again
+		}
 	}
 }
 
-func (m *monologue) heard()        { m.packets.Store(0) }
-func (m *monologue) ongoing() bool { return m.packets.Load() >= 2 }
+// An unansweredCount counts the packets sent to a peer since the last one from it. One
+// may be an acknowledgement, but QUIC repeats itself in pairs.
+type unansweredCount struct {
+	packets atomic.Uint32
+	began   task.Signal
+}
 
-// A revival watches a link that may be stuck, and probes it until an echo shows
+func (u *unansweredCount) sent() {
+	if u.packets.Add(1) == 2 {
+		u.began.Notify()
+	}
+}
+
+func (u *unansweredCount) heard()        { u.packets.Store(0) }
+func (u *unansweredCount) ongoing() bool { return u.packets.Load() >= 2 }
+
+// A stallWatch looks after a link that may be stuck, and probes it until an echo shows
 // that both ends can send.
-type revival struct {
-	link     *link
-	next     <-chan time.Time // nil while all is well
-	verdict  time.Time        // the end of this round; zero unless probing
-	received uint64           // packets, as of the start of the wait or the round
+type stallWatch struct {
+	link          *link
+	next          <-chan time.Time     // nil while all is well
+	roundEnds     time.Time            // the end of this round; zero unless probing
+	received      uint64               // packets, as of the start of the wait or the round
+	before        quic.ConnectionStats // as of the start of the round
+	unackedEchoes int                  // echoes in a row that brought no acknowledgement
 }
 
 // suspect looks at the link again in a while.
-func (r *revival) suspect() {
-	if r.next == nil {
-		r.next, r.received = time.After(doubtAfter), r.link.conn.ConnectionStats().PacketsReceived
+func (w *stallWatch) suspect() {
+	if w.next == nil {
+		w.next, w.received = time.After(doubtAfter), w.link.conn.ConnectionStats().PacketsReceived
 	}
 }
 
 // begin starts a round of probes.
-func (r *revival) begin() {
-	stats := r.link.conn.ConnectionStats()
-	r.verdict, r.received = time.Now().Add(max(minRound, roundTrips*stats.SmoothedRTT)), stats.PacketsReceived
-	r.probe(slowProbeGap)
+func (w *stallWatch) begin() {
+	stats := w.link.conn.ConnectionStats()
+	w.roundEnds, w.received = time.Now().Add(max(minRound, roundTrips*stats.SmoothedRTT)), stats.PacketsReceived
+	w.before = stats
+	w.probe(slowProbeGap)
 }
 
-func (r *revival) probe(gap time.Duration) {
-	r.link.sendProbe(probeAsk)
-	r.next = time.After(gap)
+func (w *stallWatch) probe(gap time.Duration) {
+	w.link.sendProbe(probeAsk)
+	w.next = time.After(gap)
+}
+
+// echoed takes an echo. Only an acknowledgement ends QUIC's back-off, and that may
+// have been lost in a packet of its own. One that came has timed a round trip.
+func (w *stallWatch) echoed() {
+	stats := w.link.conn.ConnectionStats()
+	timed := stats.SmoothedRTT != w.before.SmoothedRTT || stats.MeanDeviation != w.before.MeanDeviation
+	if w.unackedEchoes++; w.roundEnds.IsZero() || timed || w.unackedEchoes >= maxUnackedEchoes {
+		w.unackedEchoes = 0
+		w.rest()
+	} else {
+		w.begin()
+	}
 }
 
 // rest stops probing, but not watching if there is still cause.
-func (r *revival) rest() {
-	r.next, r.verdict = nil, time.Time{}
-	if waiting, _ := r.link.stakes(); waiting || r.link.peer.monologue.ongoing() {
-		r.suspect()
+func (w *stallWatch) rest() {
+	w.next, w.roundEnds = nil, time.Time{}
+	if waiting, _ := w.link.streamUse(); waiting || w.link.peer.unanswered.ongoing() {
+		w.suspect()
 	}
 }
 
 // step acts when next is due. It returns false if a new link would serve better.
-func (r *revival) step() bool {
-	l := r.link
-	heard := l.conn.ConnectionStats().PacketsReceived > r.received
-	waiting, vital := l.stakes()
+func (w *stallWatch) step() bool {
+	l := w.link
+	stats := l.conn.ConnectionStats()
+	heard, blocked := stats.PacketsReceived > w.received, stats.PacketsSent == w.before.PacketsSent
+	waiting, inUse := l.streamUse()
 	switch {
-	case r.verdict.IsZero() && (waiting || !heard && l.peer.monologue.ongoing()):
-		r.begin()
-	case r.verdict.IsZero():
-		r.rest()
-	case time.Now().Before(r.verdict) && heard:
-		r.probe(quickProbeGap)
-	case time.Now().Before(r.verdict):
-		r.probe(slowProbeGap)
+	case w.roundEnds.IsZero() && (waiting || !heard && l.peer.unanswered.ongoing()):
+		w.begin()
+	case w.roundEnds.IsZero():
+		w.rest()
+	case time.Now().Before(w.roundEnds) && heard:
+		w.probe(quickProbeGap)
+	case time.Now().Before(w.roundEnds):
+		w.probe(slowProbeGap)
 	case !l.mux.reaches(l.peer.id):
-		r.next, r.verdict = nil, time.Time{} // until Revive
-	case waiting && !vital:
+		w.next, w.roundEnds = nil, time.Time{} // until Revive
+	case !inUse && (waiting || blocked && !heard): // in the latter case neither end can free the other
 		return false
 	default:
-		r.begin()
+		w.begin()
 	}
 	return true
 }
 
 func (m *Mux) reaches(id identity.ID) bool { return m.cfg.Reaches != nil && m.cfg.Reaches(id) }
 
-// stakes reports whether a stream is waiting to start, and whether one has
+// streamUse reports whether a stream is waiting to start, and whether one has
 // started whose user would miss it.
-func (l *link) stakes() (waiting, vital bool) {
+func (l *link) streamUse() (waiting, inUse bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, s := range l.streams {
 		started := s.started.Load()
-		waiting, vital = waiting || !started, vital || started && !s.control
+		waiting, inUse = waiting || !started, inUse || started && !s.control
 	}
-	return waiting, vital
+	return waiting, inUse
 }

@@ -47,6 +47,20 @@ func TestReviveDialsAgain(t *testing.T) {
 	})
 }
 
+func TestADialBeginsAgainAfterLossThatItsPathOutlives(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newTestNet(t)
+		a, b := n.pair(func(c *Config) { c.Reaches = func(identity.ID) bool { return true } })
+		serveEcho(b)
+		const outage = 6500 * time.Millisecond // QUIC's next try would come after it gives up
+		n.setLoss(1)
+		start := time.Now()
+		time.AfterFunc(outage, func() { n.setLoss(0) })
+		mustOpen(t, a, b, echoHeader)
+		assert.Less(t, time.Since(start), outage+staleDial+dialCheckGap+3*testRTT)
+	})
+}
+
 func reachesWhileUp(n *testNet) func(*Config) {
 	return func(c *Config) {
 		c.Reaches = func(identity.ID) bool {
@@ -57,8 +71,8 @@ func reachesWhileUp(n *testNet) func(*Config) {
 	}
 }
 
-// gag fills the congestion window of s's end, on a network that loses everything.
-func gag(t *testing.T, s *Stream) (written int) {
+// fillWindow fills the congestion window of s's end, on a network that loses everything.
+func fillWindow(t *testing.T, s *Stream) (written int) {
 	require.NoError(t, s.SetDeadline(time.Now().Add(time.Second)))
 	written, err := s.Write(make([]byte, 1<<20))
 	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
@@ -66,12 +80,12 @@ func gag(t *testing.T, s *Stream) (written int) {
 	return written
 }
 
-func TestReviveFreesAGaggedPeer(t *testing.T) {
+func TestReviveFreesABlockedPeer(t *testing.T) {
 	eitherWay(t, func(t *testing.T, n *testNet, a, b *Mux) {
 		near, far := bothEnds(t, a, b, Sink)
 		assertEchoes(t, mustOpen(t, a, b, echoHeader)) // by now both ends have chosen the link
 		n.setLoss(1)
-		written := gag(t, near)
+		written := fillWindow(t, near)
 		time.Sleep(40 * time.Second)
 
 		n.setLoss(0)
@@ -83,7 +97,7 @@ func TestReviveFreesAGaggedPeer(t *testing.T) {
 	})
 }
 
-func TestLinkGaggedAtBothEnds(t *testing.T) {
+func TestLinkBlockedAtBothEnds(t *testing.T) {
 	for name, inUse := range map[string]bool{"is replaced": false, "is kept for a stream in use": true} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -93,8 +107,8 @@ func TestLinkGaggedAtBothEnds(t *testing.T) {
 				kept := mustOpen(t, a, b, echoHeader)
 				near, far := bothEnds(t, a, b, Duplex)
 				n.setLoss(1)
-				gag(t, near)
-				gag(t, far)
+				fillWindow(t, near)
+				fillWindow(t, far)
 				near.Close()
 				if !inUse {
 					kept.Close()
@@ -112,6 +126,26 @@ func TestLinkGaggedAtBothEnds(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestABlockedLinkThatHasOnlyItsConnectionEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newTestNet(t)
+		a, b := n.pair(reachesWhileUp(n))
+		near, far := bothEnds(t, a, b, Duplex)
+		near.control, far.control = true, true
+		time.Sleep(2 * doubtAfter)
+		n.setLoss(1)
+		fillWindow(t, near)
+		fillWindow(t, far)
+		time.Sleep(30 * time.Second)
+
+		n.setLoss(0)
+		a.Revive(b.self)
+		time.Sleep(minRound + slowProbeGap + testRTT)
+		assert.Empty(t, a.Linked())
+		assert.Empty(t, b.Linked())
+	})
 }
 
 // Loss that the path outlives ends with no call to Revive.

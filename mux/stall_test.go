@@ -7,54 +7,77 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/quic-go/quic-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"tunneld/identity"
 )
 
-func TestStalledStreamsShareOneWindow(t *testing.T) {
-	const harmless = 17
-	assert.Less(t, 2*MaxStreams*firstStreamWindow, linkWindow*3/4, "streams that are never read can stall the link")
+// stall reads at full speed, stops, and returns what is then left unread.
+func stall(t *testing.T, near, far *Stream, data []byte) int {
+	read := make(chan error)
+	require.NoError(t, far.SetDeadline(time.Now().Add(5*time.Second)))
+	go func() {
+		_, err := io.CopyN(io.Discard, far, maxStreamWindow)
+		read <- err
+	}()
+	require.NoError(t, near.SetDeadline(time.Now().Add(5*time.Second)))
+	n, err := near.Write(data)
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	require.NoError(t, <-read, "the stream was held up")
+	return n - maxStreamWindow
+}
+
+func TestStreamsThatStallAtFullSpeedHoldUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := newTestNet(t).pair()
 		serveEcho(b)
-		const warmUp = maxStreamWindow
-		data := make([]byte, warmUp+2*maxStreamWindow)
-		// stall reads at full speed, stops, and returns what is then left unread.
-		stall := func(near, far *Stream) int {
-			read := make(chan int64)
-			require.NoError(t, far.SetDeadline(time.Now().Add(5*time.Second)))
-			go func() {
-				n, _ := io.CopyN(io.Discard, far, warmUp) // falls short once the link is full
-				read <- n
-			}()
-			require.NoError(t, near.SetDeadline(time.Now().Add(5*time.Second)))
-			n, err := near.Write(data)
-			require.ErrorIs(t, err, os.ErrDeadlineExceeded)
-			return n - int(<-read)
-		}
-		var ends [linkWindow/maxStreamWindow + 8][2]*Stream
-		for i := range ends {
-			ends[i][0], ends[i][1] = bothEnds(t, a, b, Sink)
-		}
+		accepted := make(chan Connection, 1)
+		defer NewConnectionManager(b, func(_ identity.ID, c Connection) { accepted <- c }).Close()
+		manager := NewConnectionManager(a, func(identity.ID, Connection) {})
+		defer manager.Close()
+		control, err := manager.Connect(t.Context(), b.self)
+		require.NoError(t, err)
 
-		unread, last := 0, 0
-		for _, end := range ends[:harmless] {
-			last = stall(end[0], end[1])
-			require.Greater(t, last, maxStreamWindow*3/4, "the window did not grow")
-			unread += last
+		const fullSize = 17
+		data := make([]byte, 3*maxStreamWindow)
+		var stalled []*Stream
+		unread := 0
+		for i := range 40 {
+			near, far := bothEnds(t, a, b, Sink)
+			left := stall(t, near, far, data)
+			if i < fullSize {
+				require.Greater(t, left, maxStreamWindow*3/4, "the window did not grow")
+			}
+			stalled, unread = append(stalled, far), unread+left
 		}
+		assert.Less(t, unread, len(stalled)*firstStreamWindow+linkGrowth)
+
 		assertEchoes(t, mustOpen(t, a, b, echoHeader))
+		require.NoError(t, control.Send(data))
+		message, err := (<-accepted).Next()
+		require.NoError(t, err)
+		assert.Len(t, message, len(data))
 
-		for _, end := range ends[harmless:] {
-			last = stall(end[0], end[1])
-			unread += last
+		for _, s := range stalled {
+			require.NoError(t, s.Close())
 		}
-		assert.LessOrEqual(t, unread, 48<<20)
-		assert.Less(t, last, firstStreamWindow, "the link's window did not fill")
-
-		for _, end := range ends {
-			require.NoError(t, end[1].Close())
-		}
-		assertEchoes(t, mustOpen(t, a, b, echoHeader))
+		near, far := bothEnds(t, a, b, Sink)
+		assert.Greater(t, stall(t, near, far, data), maxStreamWindow*3/4, "closed streams kept their growth")
 	})
+}
+
+func TestStreamWindowsCannotFillTheLinks(t *testing.T) {
+	g, sum := growth{taken: map[quic.StreamID]int64{}}, int64(maxNotices*firstStreamWindow)
+	for id := range quic.StreamID(2 * MaxStreams) {
+		g.taken[id] = 0
+		window := int64(firstStreamWindow)
+		for window < maxStreamWindow && g.take(id, window) {
+			window *= 2
+		}
+		sum += window
+	}
+	assert.LessOrEqual(t, sum, int64(97<<20))
+	assert.Less(t, sum, int64(quicConfig().InitialConnectionReceiveWindow*3/4))
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
+	"tunneld/internal/wire/pb"
 )
 
 const (
@@ -36,8 +36,12 @@ type Stream struct {
 	ctx           context.Context
 	cancel        context.CancelCauseFunc
 	ended         sync.Once
+	released      context.Context // ends when closed is set
+	release       context.CancelFunc
 	started       atomic.Bool // until then it can be opened again on another link
 	closed        atomic.Bool // by this end
+
+	read, written atomic.Uint64
 
 	messages messageReader
 	drained  atomic.Bool // Read has met the end
@@ -61,15 +65,17 @@ func newStream(l *link, q *quic.Stream, h Header, opener bool) *Stream {
 		s.reads, s.writes = s.writes, s.reads
 	}
 	s.ctx, s.cancel = context.WithCancelCause(l.ctx)
+	s.released, s.release = context.WithCancel(context.Background())
 	context.AfterFunc(q.Context(), func() {
 		if e, ok := errors.AsType[*quic.StreamError](context.Cause(q.Context())); ok && e.Remote {
 			s.cancel(&Error{Code: Code(e.ErrorCode)})
 		}
 	})
+	l.growth.limit(q)
 	l.mu.Lock()
 	l.streams[q.StreamID()] = s
 	l.mu.Unlock()
-	signal(l.opened)
+	l.opened.Notify()
 	if s.control {
 		l.use(0, closeTimeout)
 	} else {
@@ -91,6 +97,13 @@ func (s *Stream) counters() *counters { return &s.link.peer.counters }
 // Context ends when this end closes the stream or the link ends, and, before
 // CloseWrite, when the peer closes or aborts it. Data may be left to read.
 func (s *Stream) Context() context.Context { return s.ctx }
+
+// AfterClose calls f, in a goroutine of its own, once this end has closed or aborted
+// the stream. Until then data may arrive, even if Context has ended.
+func (s *Stream) AfterClose(f func()) { context.AfterFunc(s.released, f) }
+
+// Bytes returns how much this end has read and written so far.
+func (s *Stream) Bytes() (read, written uint64) { return s.read.Load(), s.written.Load() }
 
 // Exporter returns a secret that only the two ends of this link know (RFC 8446,
 // section 7.5). It is the same for all of the link's streams.
@@ -118,6 +131,7 @@ func (s *Stream) Read(b []byte) (int, error) {
 		return 0, errDirection
 	}
 	n, err := s.quic.Read(b)
+	s.read.Add(uint64(n))
 	if s.control {
 		s.link.use(0, closeTimeout)
 	}
@@ -146,6 +160,7 @@ func (s *Stream) write(b []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	n, err := s.quic.Write(b)
+	s.written.Add(uint64(n))
 	return n, s.translate(err)
 }
 
@@ -224,7 +239,9 @@ func (s *Stream) end(tellPeer func()) {
 	s.ended.Do(func() {
 		s.closed.Store(true)
 		s.cancel(net.ErrClosed)
+		s.release()
 		tellPeer()
+		s.link.growth.release(s.quic.StreamID())
 		s.link.mu.Lock()
 		delete(s.link.streams, s.quic.StreamID())
 		s.link.mu.Unlock()

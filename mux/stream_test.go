@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
+	"tunneld/internal/wire/pb"
 )
 
 // bothEnds opens a stream and returns the opener's end and the handler's.

@@ -10,7 +10,7 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
 )
 
 // A Router says which addresses belong to which peer. Its methods are called

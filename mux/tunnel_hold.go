@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
 )
 
 // Limits on the packets that wait for a peer's keys. Later ones are dropped.

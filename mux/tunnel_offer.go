@@ -8,7 +8,7 @@ import (
 	"golang.zx2c4.com/wireguard/device"
 	"google.golang.org/protobuf/proto"
 
-	"tunneld/internal/pb"
+	"tunneld/internal/wire/pb"
 )
 
 const (

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"tunneld/identity"
+	"tunneld/internal/base/task"
 )
 
 // The pause after an attempt that gave no keys doubles between these.
@@ -19,8 +20,8 @@ const maxWaitingOffers = 4
 type tunnelPeer struct {
 	endpoint
 	tunnel *Tunnel
-	offers chan *offer   // streams that the peer opened; sent under Tunnel.mu
-	wake   chan struct{} // the handshake has moved on, or the routes have
+	offers chan *offer // streams that the peer opened; sent under Tunnel.mu
+	wake   task.Signal // the handshake has moved on, or the routes have
 	shake  handshake
 	gauge  trainGauge
 
@@ -36,7 +37,7 @@ func newTunnelPeer(t *Tunnel, id identity.ID) *tunnelPeer {
 		endpoint: endpoint{id},
 		tunnel:   t,
 		offers:   make(chan *offer, maxWaitingOffers),
-		wake:     make(chan struct{}, 1),
+		wake:     task.NewSignal(),
 	}
 	p.traffic.Store(new(counters))
 	p.shake.leads = t.mux.self.Compare(id) < 0
@@ -44,7 +45,7 @@ func newTunnelPeer(t *Tunnel, id identity.ID) *tunnelPeer {
 	return p
 }
 
-func (p *tunnelPeer) interrupt() { signal(p.wake) }
+func (p *tunnelPeer) interrupt() { p.wake.Notify() }
 
 // run has one pairing after another, for as long as something waits.
 func (p *tunnelPeer) run() {
@@ -61,14 +62,14 @@ func (p *tunnelPeer) run() {
 		if pr.flowed {
 			delay = minReopenDelay
 		} else if next == nil {
-			next = p.pause(delay)
+			next = p.awaitOffer(delay)
 			delay = min(2*delay, maxReopenDelay)
 		}
 	}
 }
 
-// pause ends early if the peer opens a stream.
-func (p *tunnelPeer) pause(d time.Duration) *offer {
+// awaitOffer returns nil unless the peer opens a stream within d.
+func (p *tunnelPeer) awaitOffer(d time.Duration) *offer {
 	select {
 	case o := <-p.offers:
 		return o

@@ -20,8 +20,8 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
-	"tunneld/internal/wgshim"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/base/wgshim"
 )
 
 // coldStart covers a link, a stream, the offers, a handshake and one packet.
@@ -116,12 +116,32 @@ func TestTunnelResendsHandshake(t *testing.T) {
 	}
 }
 
+func (m *Mux) packetsStreams(id identity.ID) (streams []*Stream) {
+	m.mu.Lock()
+	l := m.peers[id].link
+	m.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.streams {
+		if s.header.Kind == Packets {
+			streams = append(streams, s)
+		}
+	}
+	return streams
+}
+
 func TestTunnelBeginsAgainWhenHandshakeStalls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		leader, follower := tunnelPair(t)
 		left := leader.lose(math.MaxInt32, isInitiation)
 		leader.emit(1)
-		time.Sleep(stallTimeout)
+		time.Sleep(time.Second)
+		streams := leader.mux.packetsStreams(follower.key.ID())
+		require.Len(t, streams, 1)
+
+		// WireGuard's own retry would get the packet through too, but on the same stream.
+		time.Sleep(stallTimeout - time.Second + coldStart)
+		require.Error(t, streams[0].Context().Err(), "the stalled pairing lives on")
 		left.Store(0)
 		follower.expect(1, time.Second)
 	})

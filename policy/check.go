@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"tunneld/identity"
 )
@@ -16,7 +17,12 @@ import (
 // gone says what became of a name that is no longer in use, or returns "".
 func (r *Rules) CheckNames(gone func(name string) string) (problems Problems) {
 	for name, line := range byLine(r.policy.Names()) {
-		if r.named(name) == nil && !problems.full() {
+		switch {
+		case r.meansOwn(selector{kind: selectName, name: name}):
+			if r.policy.selfAsName != 0 {
+				problems.add(r.policy.selfAsName, `"self" means the sender's own machines, so it can stand only in "to"`)
+			}
+		case !r.awaits(name) && r.named(name) == nil && !problems.full():
 			problems.add(line, "no member is named %q%s", name, cmp.Or(gone(name), r.lacksPrefix(name), suggest(name, r.memberNames)))
 		}
 	}
@@ -34,55 +40,60 @@ func (r *Rules) lacksPrefix(name string) string {
 	switch {
 	case r.policy.defined[name] != 0:
 		return fmt.Sprintf("; did you mean %q?", "group:"+name)
-	case slices.ContainsFunc(r.session.Members, func(m Member) bool { return slices.Contains(m.Tags, name) }):
+	case slices.ContainsFunc(r.members(), func(m Member) bool { return slices.Contains(m.Tags, name) }):
 		return fmt.Sprintf("; did you mean %q?", "tag:"+name)
 	}
 	return ""
 }
 
-// RunTests returns the policy's tests that fail.
-func (r *Rules) RunTests() (problems Problems) {
-	for _, t := range r.policy.tests {
-		if failure := r.run(t); failure != "" {
-			problems.add(t.line, "the test fails: %s", failure)
-		}
-	}
-	return problems
-}
-
-func (r *Rules) run(t test) (failure string) {
-	to, err := r.target(t.to, r.named)
-	if err != nil {
-		return err.Error()
-	}
-	switch v := r.decide(r.named(t.from.name), to, t.service); {
-	case v.Allowed == t.allow:
-		return ""
-	case v.Allowed:
-		return fmt.Sprintf("rule %d, on line %d, lets %s reach %s on %s", v.Rule, v.Line, t.from.name, to, t.service)
-	}
-	return fmt.Sprintf("no rule lets %s reach %s on %s", t.from.name, to, t.service)
-}
-
-// Warnings returns the tags and networks that select nothing as yet.
+// Warnings returns what selects nothing as yet, the rules that have ended, and the tests that
+// cannot be judged.
 func (r *Rules) Warnings() (warnings Problems) {
-	tags := map[string]bool{}
-	for _, m := range r.session.Members {
+	tags, users, groups := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, m := range r.byID.All() {
 		for _, tag := range m.Tags {
 			tags[tag] = true
 		}
+		for _, group := range m.Groups {
+			groups[group] = true
+		}
+		users[m.User] = true
 	}
-	for tag, line := range byLine(r.policy.mentioned(selectTag)) {
-		if !tags[tag] && !warnings.full() {
-			warnings.add(line, "no member has the tag %q yet%s", tag, suggest(tag, maps.Keys(tags)))
+	delete(users, "")
+	unused := func(kind selectorKind, used map[string]bool, format string) {
+		for name, line := range byLine(r.policy.mentioned(kind)) {
+			if !used[name] && !warnings.full() {
+				warnings.add(line, format, name, suggest(name, maps.Keys(used)))
+			}
 		}
 	}
+	unused(selectTag, tags, "no member has the tag %q yet%s")
+	unused(selectUser, users, "no member belongs to %q yet%s")
+	unused(selectSSO, groups, "nobody has signed in with the group %q yet%s")
+	if len(r.own) > 0 && len(users) == 0 {
+		warnings.add(r.policy.mentions[ownMachines], `no member has a user yet, so "self" selects nothing`)
+	}
+	r.policy.warnOfEnds(&warnings, time.Local)
+	r.warnOfTests(&warnings)
 	for s, line := range r.policy.mentions {
 		if s.kind == selectNetwork && len(r.policy.to[s]) > 0 && !isPublic(s.network.Addr()) && !slices.ContainsFunc(r.subnets, s.network.Overlaps) {
 			warnings.add(line, "no approved route leads to %s yet", s.network)
 		}
 	}
 	return warnings.sorted()
+}
+
+// Novelty returns the line of something that the first release would not read as it is meant,
+// and what that is. It reports false if there is no such thing.
+func (r *Rules) Novelty() (Problem, bool) {
+	for name, line := range byLine(r.policy.Names()) {
+		if r.meansOwn(selector{kind: selectName, name: name}) {
+			return Problem{line, name}, true
+		} else if r.awaits(name) {
+			return Problem{line, name + ", which has yet to join"}, true
+		}
+	}
+	return r.policy.novel, r.policy.novel.Line != 0
 }
 
 // Explain judges a flow between ends that a user typed. Each is a member's
@@ -106,7 +117,7 @@ func (r *Rules) Explain(from, to string, s Service) (Verdict, error) {
 
 // Ports returns what one member may reach of another, as rules spell it.
 func (r *Rules) Ports(from, to identity.ID) (ports []string) {
-	source, target := r.byID[from], r.byID[to]
+	source, target := r.byID.Get(from), r.byID.Get(to)
 	switch {
 	case source == nil || target == nil:
 		return nil
@@ -136,7 +147,7 @@ func (r *Rules) target(s selector, find func(name string) *Member) (place, error
 		}
 		return place{}, fmt.Errorf("no member is named %q%s", s.name, suggest(s.name, r.memberNames))
 	case !s.network.IsSingleIP():
-		return place{}, fmt.Errorf(`name one member, one address or %q, not a group, tag or network`, "internet")
+		return place{}, fmt.Errorf(`name one member, one address or %q, not a group, tag, user or network`, "internet")
 	}
 	if p, ok := r.anywhere(s.network.Addr()); ok {
 		return p, nil
@@ -158,18 +169,37 @@ func (p place) String() string {
 }
 
 // named returns the member that the policy means by a name.
-func (r *Rules) named(name string) *Member { return r.byID[r.session.Names[name]] }
-
-// called returns the member that has a name now.
-func (r *Rules) called(name string) *Member {
-	if i := slices.IndexFunc(r.session.Members, func(m Member) bool { return m.Name == name }); i >= 0 {
-		return &r.session.Members[i]
+func (r *Rules) named(name string) *Member {
+	if !r.awaits(name) {
+		return r.byID.Get(r.session.Names[name])
+	}
+	if m := r.called(name); m != nil && m.NameGiven {
+		return m
 	}
 	return nil
 }
 
+// called returns the member that has a name now.
+func (r *Rules) called(name string) *Member {
+	for _, m := range r.byID.All() {
+		if m.Name == name {
+			return m
+		}
+	}
+	return nil
+}
+
+// members returns them all, by rising address.
+func (r *Rules) members() (all []Member) {
+	for _, m := range r.byID.All() {
+		all = append(all, *m)
+	}
+	slices.SortFunc(all, func(a, b Member) int { return a.IPv4.Compare(b.IPv4) })
+	return all
+}
+
 func (r *Rules) memberNames(yield func(string) bool) {
-	for _, m := range r.session.Members {
+	for _, m := range r.members() {
 		if !yield(m.Name) {
 			return
 		}

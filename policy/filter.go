@@ -7,9 +7,13 @@ package policy
 import (
 	"iter"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 
+	"golang.org/x/time/rate"
+
 	"tunneld/identity"
+	"tunneld/internal/base/cow"
 )
 
 // A Filter judges the packets between one node and its peers. Packets may be
@@ -20,9 +24,12 @@ import (
 // destination: it asks Inbound about what the guest sends, and Outbound about
 // what it would send to the guest.
 type Filter struct {
-	self  identity.ID
-	view  atomic.Pointer[view]
-	drops [reasons]atomic.Uint64
+	self   identity.ID
+	view   atomic.Pointer[view]
+	drops  [reasons]atomic.Uint64
+	resets *rate.Limiter
+
+	mu sync.Mutex // held while view is replaced
 }
 
 // A view is the rules as one node applies them. It is replaced, not changed.
@@ -30,7 +37,8 @@ type view struct {
 	*Rules
 	version uint64
 	self    *Member
-	peers   map[identity.ID]*peer // empty if self is no member
+	peers   *cow.Map[identity.ID, *peer] // those that a packet has been judged for
+	watcher *Watcher                     // nil if there is none
 	// recent spares a lookup for all but the first packet of a batch.
 	recent [256]atomic.Pointer[peer]
 }
@@ -42,31 +50,54 @@ type peer struct {
 
 // NewFilter returns self's filter, which drops everything until it has rules.
 func NewFilter(self identity.ID) *Filter {
-	f := &Filter{self: self}
-	f.view.Store(&view{Rules: Compile(nil, Session{})})
+	f := &Filter{self: self, resets: rate.NewLimiter(resetRate, resetBurst)}
+	f.view.Store(&view{Rules: Compile(nil, Session{}), peers: new(cow.Map[identity.ID, *peer])})
 	return f
 }
 
-// Set replaces the rules, for open flows too. Calls must not overlap.
+// Set replaces the rules, for open flows too. Its cost grows with the peers that
+// have been in use.
 func (f *Filter) Set(r *Rules) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	old := f.view.Load()
-	v := &view{Rules: r, version: old.version + 1, self: r.byID[f.self], peers: make(map[identity.ID]*peer, len(r.byID))}
-	for id, m := range r.byID {
-		if v.self == nil || m == v.self {
-			continue
-		}
-		if p := old.peers[id]; p != nil {
-			v.peers[id] = &peer{m, p.table}
-		} else {
-			v.peers[id] = &peer{m, new(flowTable)}
+	v := &view{Rules: r, version: old.version + 1, self: r.byID.Get(f.self), peers: old.peers.Clone(), watcher: old.watcher}
+	var gone []*peer
+	for id, p := range old.peers.All() {
+		switch m := r.byID.Get(id); {
+		case m == nil || v.self == nil:
+			v.peers.Delete(id)
+			gone = append(gone, p)
+		case m != p.Member:
+			v.peers.Put(id, &peer{m, p.table})
 		}
 	}
 	f.view.Store(v)
-	for id, p := range old.peers {
-		if _, stays := v.peers[id]; !stays {
-			p.table.close()
-		}
+	for _, p := range gone {
+		p.table.close()
 	}
+}
+
+// viewWith returns the view in force, and in it id's state, which is made on first
+// use. That is nil unless id is another member.
+func (f *Filter) viewWith(id *identity.ID) (*view, *peer) {
+	v := f.view.Load()
+	if p := v.peer(id); p != nil || !v.hasPeer(*id) {
+		return v, p
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if v = f.view.Load(); v.peer(id) == nil && v.hasPeer(*id) {
+		v = &view{Rules: v.Rules, version: v.version, self: v.self, peers: v.peers.Clone(), watcher: v.watcher}
+		v.peers.Put(*id, &peer{v.byID.Get(*id), new(flowTable)})
+		f.view.Store(v)
+	}
+	return v, v.peer(id)
+}
+
+func (v *view) hasPeer(id identity.ID) bool {
+	m := v.byID.Get(id)
+	return m != nil && v.self != nil && m != v.self
 }
 
 // Rules returns the rules in force.
@@ -77,12 +108,18 @@ func (f *Filter) Close() { f.Set(Compile(nil, Session{})) }
 
 // Inbound reports whether a packet that a peer sent may be delivered.
 func (f *Filter) Inbound(from identity.ID, packet []byte) bool {
-	return f.count(f.view.Load().judge(&from, remote, packet))
+	return f.count(f.judge(&from, remote, packet))
 }
 
 // Outbound reports whether a packet may be sent to a peer.
 func (f *Filter) Outbound(to identity.ID, packet []byte) bool {
-	return f.count(f.view.Load().judge(&to, local, packet))
+	return f.count(f.judge(&to, local, packet))
+}
+
+// StillOutbound is Outbound for a packet that passed, and has waited since. Its
+// bytes are not counted again.
+func (f *Filter) StillOutbound(to identity.ID, packet []byte) bool {
+	return f.count(f.judgeWith(&header{repeated: true}, &to, local, packet))
 }
 
 // Drops yields every reason, and how many packets were dropped for it.
@@ -103,28 +140,38 @@ func (f *Filter) count(r Reason) bool {
 	return r == pass
 }
 
-func (v *view) judge(id *identity.ID, sender side, packet []byte) Reason {
-	var h header
+func (f *Filter) judge(id *identity.ID, sender side, packet []byte) Reason {
+	return f.judgeWith(new(header), id, sender, packet)
+}
+
+// judgeWith reads the packet into h.
+func (f *Filter) judgeWith(h *header, id *identity.ID, sender side, packet []byte) Reason {
 	if h.readAddresses(packet) != len(packet) {
 		return malformed
 	}
-	p := v.peer(id)
+	v, p := f.viewWith(id)
+	reason := h.readRest(packet, false)
 	if p == nil {
+		if reason == pass && (sender == local || !v.borrowsSource(*id, h)) {
+			v.deny(h, sender)
+		}
 		return misplaced(remote, sender)
 	}
-	reason := h.readRest(packet, false)
-	if v.ignores(&h) && v.direct(p, &h, sender) {
+	if v.ignores(h) && (v.watcher == nil || reason != pass) && v.direct(p, h, sender) {
 		return pass
 	}
 	if reason != pass {
 		return reason
 	}
 	p.table.Lock()
-	reason = v.track(p, &h, sender)
+	reason = v.track(p, h, sender)
 	if reason == pass && h.fragmented && h.role != roleFragment {
-		p.table.expectFragments(h.fragmentKey())
+		p.table.expectFragments(expected{h.fragmentKey(), h.account})
 	}
 	p.table.Unlock()
+	if reason == noRule || reason == notAReply || reason == wrongDestination {
+		v.deny(h, sender)
+	}
 	return reason
 }
 
@@ -132,13 +179,13 @@ func (v *view) peer(id *identity.ID) *peer {
 	slot := &v.recent[id[0]]
 	p := slot.Load()
 	if p == nil || p.ID != *id {
-		p = v.peers[*id]
+		p = v.peers.Get(*id)
 		slot.Store(p)
 	}
 	return p
 }
 
-// ignores reports whether a packet between members leaves no state. TCP is
+// ignores reports whether a packet between members needs no state. TCP is
 // followed even with no policy, since a later one must know who opened what.
 func (v *view) ignores(h *header) bool {
 	return v.policy == nil && (h.protocol != protoTCP || h.role == roleFragment)

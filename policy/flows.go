@@ -1,20 +1,22 @@
 package policy
 
 import (
+	"hash/maphash"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
+
+	"tunneld/identity"
 )
 
 const (
 	// maxFlows is how many flows with one peer are remembered for packets that
 	// it sent, and as many again for packets sent to it. Past that, a new flow
-	// takes the place of an idle one.
+	// evicts another.
 	maxFlows = 8192
 	// maxFragmented is how many fragmented packets may be under way with a peer.
 	maxFragmented = 64
-	// evictionSample is among how many flows the idlest is looked for.
-	evictionSample = 8
 	// A table's cache has cacheSlack slots for each flow, up to maxCache.
 	cacheSlack, maxCache = 4, 8192
 
@@ -79,19 +81,46 @@ type flow struct {
 	version uint64 // of the rules that allowed stems from
 	allowed bool
 	opener  side
-	payer   side     // the sender of the first packet seen, in whose share it counts
+	payer   side     // the sender of the first packet seen, in whose budget it counts
 	flags   [2]uint8 // every TCP flag that each side has sent
 	idle    uint16   // sweeps since the last packet
+	began   time.Time
+	account *account // nil unless it is watched
+
+	// It stands in its share's queue for its class.
+	share         *share
+	class         class
+	idler, busier *flow
 }
 
 func (f *flow) saw(h *header, sender side) {
-	f.idle = 0
 	f.flags[sender] |= h.flags
+	f.touch()
+}
+
+// touch makes f the last of its class to expire or be evicted.
+func (f *flow) touch() {
+	f.idle = 0
+	if class := f.classify(); class != f.class || f.busier != nil {
+		f.share.queues[f.class].remove(f)
+		f.share.queues[class].push(f)
+		f.class = class
+	}
+}
+
+func (f *flow) classify() class {
+	both, either := f.flags[local]&f.flags[remote], f.flags[local]|f.flags[remote]
+	switch {
+	case both&(tcpACK|tcpFIN) == tcpACK && either&tcpRST == 0:
+		return established
+	case f.key.protocol != protoTCP && (f.class == lasting || time.Since(f.began) >= lastingAfter):
+		return lasting
+	}
+	return brief
 }
 
 func (f *flow) life() uint16 {
-	both, either := f.flags[local]&f.flags[remote], f.flags[local]|f.flags[remote]
-	if both&(tcpACK|tcpFIN) == tcpACK && either&tcpRST == 0 {
+	if f.class == established {
 		return connectionLife
 	}
 	return flowLife
@@ -101,6 +130,12 @@ func (f *flow) life() uint16 {
 type fragmented struct {
 	addrs [32]byte
 	id    uint32
+}
+
+// An expected is a fragmented, and the account in which the rest of it counts, if any.
+type expected struct {
+	fragmented
+	account *account
 }
 
 func (h *header) fragmentKey() fragmented {
@@ -114,12 +149,13 @@ func (h *header) fragmentKey() fragmented {
 type flowTable struct {
 	sync.Mutex
 	flows   map[flowKey]*flow
-	cache   []*flow // by slot; it spares most packets the hash of a whole key
-	shares  [2]int  // by payer
+	cache   []*flow    // by slot; it spares most packets the hash of a whole key
+	budgets [2]budget  // by payer
+	evicted *evictions // nil until the table has been full
 	sweeper *time.Timer
 	closed  bool
 
-	fragments    []fragmented // a ring
+	fragments    []expected // a ring
 	nextFragment int
 }
 
@@ -138,56 +174,69 @@ func (t *flowTable) get(key *flowKey) *flow {
 	return f
 }
 
-func (t *flowTable) put(f *flow) {
+// put adds an owner's flow, and returns the table's copy, or nil if it is closed.
+func (t *flowTable) put(owner identity.ID, opened flow) *flow {
 	if t.closed {
-		return
+		return nil
 	}
 	if t.flows == nil {
 		t.flows, t.sweeper = map[flowKey]*flow{}, time.AfterFunc(sweepInterval, t.sweep)
 	}
-	t.remove(f.key)
-	if t.shares[f.payer] == maxFlows {
-		t.remove(t.idlest(f.payer))
-	}
+	t.remove(opened.key)
+	b := &t.budgets[opened.payer]
+	f := t.makeRoom(b)
+	*f = opened
+	f.began, f.share = time.Now(), b.shareOf(owner)
+	f.share.queues[f.class].push(f)
 	t.flows[f.key] = f
-	t.shares[f.payer]++
+	b.used++
 	if len(t.cache) < min(cacheSlack*len(t.flows), maxCache) {
 		t.cache = make([]*flow, max(2*len(t.cache), cacheSlack))
 	}
+	return f
+}
+
+// makeRoom returns memory for a flow. In a full budget, that is an evicted one's.
+func (t *flowTable) makeRoom(b *budget) *flow {
+	if b.used < maxFlows {
+		return new(flow)
+	}
+	if t.evicted == nil {
+		t.evicted = &evictions{seed: maphash.MakeSeed()}
+	}
+	f := b.victim()
+	t.evicted.add(&f.key)
+	t.remove(f.key)
+	return f
 }
 
 func (t *flowTable) remove(key flowKey) {
 	if f := t.flows[key]; f != nil {
-		t.shares[f.payer]--
+		f.closeAccount()
+		f.share.queues[f.class].remove(f)
+		t.budgets[f.payer].used--
 		t.cache[key.slot(len(t.cache))] = nil
 		delete(t.flows, key)
 	}
 }
 
-// idlest picks, of a few of payer's flows, the one that would expire first.
-func (t *flowTable) idlest(payer side) (idlest flowKey) {
-	seen, least := 0, 0
-	for key, f := range t.flows {
-		if f.payer != payer {
-			continue
-		}
-		if left := int(f.life()) - int(f.idle); seen == 0 || left < least {
-			idlest, least = key, left
-		}
-		if seen++; seen == evictionSample {
-			break
-		}
-	}
-	return idlest
-}
-
-func (t *flowTable) expectFragments(packet fragmented) {
+func (t *flowTable) expectFragments(packet expected) {
 	if len(t.fragments) < maxFragmented {
 		t.fragments = append(t.fragments, packet)
 		return
 	}
 	t.fragments[t.nextFragment] = packet
 	t.nextFragment = (t.nextFragment + 1) % maxFragmented
+}
+
+// takeFragment reports whether a later fragment is expected, and counts it if so.
+func (t *flowTable) takeFragment(h *header, sender side) bool {
+	key := h.fragmentKey()
+	i := slices.IndexFunc(t.fragments, func(e expected) bool { return e.fragmented == key })
+	if i >= 0 && t.fragments[i].account != nil {
+		t.fragments[i].account.bytes[sender] += uint64(h.dataLen())
+	}
+	return i >= 0
 }
 
 func (t *flowTable) sweep() {
@@ -198,6 +247,9 @@ func (t *flowTable) sweep() {
 			t.remove(key)
 		}
 	}
+	t.budgets[local].prune()
+	t.budgets[remote].prune()
+	t.evicted.sweep()
 	if len(t.flows) == 0 {
 		t.empty()
 	} else {
@@ -209,12 +261,16 @@ func (t *flowTable) empty() {
 	if t.sweeper != nil {
 		t.sweeper.Stop()
 	}
-	t.flows, t.cache, t.shares, t.sweeper, t.fragments, t.nextFragment = nil, nil, [2]int{}, nil, nil, 0
+	t.flows, t.cache, t.budgets, t.evicted = nil, nil, [2]budget{}, nil
+	t.sweeper, t.fragments, t.nextFragment = nil, nil, 0
 }
 
 func (t *flowTable) close() {
 	t.Lock()
 	defer t.Unlock()
 	t.closed = true
+	for _, f := range t.flows {
+		f.closeAccount()
+	}
 	t.empty()
 }

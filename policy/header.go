@@ -45,6 +45,9 @@ type header struct {
 	flags            uint8  // of TCP
 	role             role
 	fragmented       bool
+
+	repeated bool     // the packet has been judged before
+	account  *account // in which it was counted, if any
 }
 
 func (h *header) is4() bool   { return len(h.addrs) == 8 }

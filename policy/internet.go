@@ -4,7 +4,7 @@ import "tunneld/identity"
 
 // AllowsInternet reports whether a member may reach the internet on any port.
 func (r *Rules) AllowsInternet(from identity.ID) bool {
-	source := r.byID[from]
+	source := r.byID.Get(from)
 	if source == nil || r.policy == nil {
 		return source != nil
 	}

@@ -87,5 +87,5 @@ func udpFragment(src, dst netip.Addr, id, offset uint16, body []byte) []byte {
 	return p
 }
 
-func (f *Filter) in(from Member, p []byte) Reason { return f.view.Load().judge(&from.ID, remote, p) }
-func (f *Filter) out(to Member, p []byte) Reason  { return f.view.Load().judge(&to.ID, local, p) }
+func (f *Filter) in(from Member, p []byte) Reason { return f.judge(&from.ID, remote, p) }
+func (f *Filter) out(to Member, p []byte) Reason  { return f.judge(&to.ID, local, p) }

@@ -2,8 +2,10 @@ package policy
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Limits of a policy. Lists do not nest, and neither do groups.
@@ -18,16 +20,30 @@ const (
 type Policy struct {
 	rules    []rule
 	tests    []test
-	groups   map[selector][]selector // the groups that list a name or a tag
+	groups   map[selector][]selector // the groups that list each selector
 	from, to index
-	lengths  []int            // of the networks in to
+	networks []netip.Prefix   // in to
+	lengths  []int            // of those
 	mentions map[selector]int // the first line of each
 	defined  map[string]int   // the line of each group
+	ends     []time.Time      // each until, in order
+	isolates bool
+	// novel is the first thing that the first release cannot read. selfAsName is the first
+	// line on which "self" stands outside a to.
+	novel      Problem
+	selfAsName int
 }
 
 type rule struct {
-	line  int
-	ports []portRange
+	line      int
+	from, to  []selector
+	ports     []portRange
+	until     time.Time // zero for never
+	dateAlone bool      // until was given with no time
+}
+
+func (r *rule) allows(s Service) bool {
+	return slices.ContainsFunc(r.ports, func(ports portRange) bool { return ports.contains(s) })
 }
 
 type test struct {
@@ -35,10 +51,14 @@ type test struct {
 	from, to selector
 	service  Service
 	allow    bool
+	always   bool
 }
 
 // Size returns the number of rules and of tests.
 func (p *Policy) Size() (rules, tests int) { return len(p.rules), len(p.tests) }
+
+// Isolates reports whether members with no rule between them are to have no path to each other.
+func (p *Policy) Isolates() bool { return p.isolates }
 
 // Names returns the members' names that the policy mentions, and the line
 // where each first stands.
@@ -67,6 +87,7 @@ func Parse(source string) (*Policy, Problems) {
 	whole := s.scan(source)
 	if p.problems = s.problems; whole {
 		p.parse(s.sections)
+		slices.SortFunc(p.ends, time.Time.Compare)
 	}
 	return p.Policy, p.problems.sorted()
 }
@@ -95,10 +116,12 @@ func (p *parser) parse(sections []section) {
 			for _, f := range s.fields {
 				p.group(f)
 			}
+		case name == "options":
+			p.options(s)
 		case name == "deny":
 			p.problems.add(s.name.line, `there are no [[deny]] rules: all that no [[allow]] covers is denied, and a [[test]] with expect = "deny" keeps it so`)
 		default:
-			p.problems.add(s.name.line, "unknown section %.40q%s", name, suggestOf(name, "groups", "allow", "test"))
+			p.problems.add(s.name.line, "unknown section %.40q%s", name, suggestOf(name, "options", "groups", "allow", "test"))
 		}
 	}
 	for name, line := range byLine(p.mentioned(selectGroup)) {
@@ -108,23 +131,27 @@ func (p *parser) parse(sections []section) {
 	}
 }
 
-// fields returns a section's values by key. It needs each of keys, and no other.
-func (p *parser) fields(s section, keys ...string) map[string][]word {
+// fields returns a section's values by key. It needs each of needed, and takes no other but optional.
+func (p *parser) fields(s section, optional string, needed ...string) map[string][]word {
+	keys := append(slices.Clip(needed), optional)
 	values, misspelt := map[string][]word{}, false
 	for _, f := range s.fields {
 		switch _, repeated := values[f.key.text]; {
 		case !slices.Contains(keys, f.key.text):
 			misspelt = true
-			p.problems.add(f.key.line, "unknown key %.40q in [[%s]], which takes %s%s", f.key.text, s.name.text, strings.Join(keys, ", "), suggestOf(f.key.text, keys...))
+			p.problems.add(f.key.line, "unknown key %.40q in %s, which takes %s%s", f.key.text, s.heading(), strings.Join(keys, ", "), suggestOf(f.key.text, keys...))
 			continue
 		case repeated:
-			p.problems.add(f.key.line, "%q is given twice; is a line [[%s]] missing above it?", f.key.text, s.name.text)
+			p.problems.add(f.key.line, "%q is given twice; is a line %s missing above it?", f.key.text, s.heading())
 		case len(f.values) == 0:
-			p.problems.add(f.key.line, "%q lists nothing; fill it in, or remove this [[%s]]", f.key.text, s.name.text)
+			p.problems.add(f.key.line, "%q lists nothing; fill it in, or remove this %s", f.key.text, s.heading())
+		}
+		if f.key.text == optional {
+			p.noteNovel(f.key.line, optional)
 		}
 		values[f.key.text] = f.values
 	}
-	for _, key := range keys {
+	for _, key := range needed {
 		if _, ok := values[key]; !ok && !misspelt {
 			p.problems.add(s.name.line, "this [[%s]] lacks %q", s.name.text, key)
 		}
@@ -144,10 +171,46 @@ func (p *parser) selectors(words []word, wanted string, kinds ...selectorKind) (
 			if p.mentions[s] == 0 {
 				p.mentions[s] = w.line
 			}
+			if s.kind == selectUser || s.kind == selectSSO {
+				p.noteNovel(w.line, s.String())
+			}
 			list = append(list, s)
 		}
 	}
 	return list
+}
+
+// members is selectors, for a place where only members can stand.
+func (p *parser) members(words []word, wanted string, also ...selectorKind) []selector {
+	for _, w := range words {
+		if p.selfAsName == 0 && fold(w.text) == ownMachines.name {
+			p.selfAsName = w.line
+		}
+	}
+	return p.selectors(words, wanted, append(also, selectName, selectTag, selectUser, selectSSO)...)
+}
+
+func (p *parser) noteNovel(line int, what string) {
+	if p.novel.Line == 0 {
+		p.novel = Problem{line, what}
+	}
+}
+
+func (p *parser) options(s section) {
+	p.noteNovel(s.name.line, s.heading())
+	p.isolates = p.flag(p.fields(s, "isolate")["isolate"]) || p.isolates
+}
+
+// flag reads a key that is false unless it is given.
+func (p *parser) flag(words []word) bool {
+	if len(words) == 0 {
+		return false
+	}
+	value := fold(words[0].text)
+	if len(words) > 1 || value != "true" && value != "false" {
+		p.problems.add(words[0].line, "this takes one value, true or false")
+	}
+	return value == "true"
 }
 
 func (p *parser) group(f field) {
@@ -159,23 +222,37 @@ func (p *parser) group(f field) {
 		p.problems.add(f.key.line, "the group %.80q is already defined on line %d", name, line)
 	}
 	p.defined[name] = f.key.line
-	for _, s := range p.selectors(f.values, "names and tags, because groups do not nest", selectName, selectTag) {
+	for _, s := range p.members(f.values, "names, tag:T, user:U and sso:G, because groups do not nest") {
 		p.groups[s] = append(p.groups[s], selector{kind: selectGroup, name: name})
 	}
 }
 
+const anyMembers = `a name, group:G, tag:T, user:U, sso:G or "*"`
+
 func (p *parser) rule(s section) {
-	values, number := p.fields(s, "from", "to", "ports"), len(p.rules)
-	for _, from := range p.selectors(values["from"], `a name, group:G, tag:T or "*"`, selectName, selectGroup, selectTag, selectAll) {
+	values, number := p.fields(s, "until", "from", "to", "ports"), len(p.rules)
+	r := rule{line: s.name.line, from: p.members(values["from"], anyMembers, selectGroup, selectAll), to: p.selectors(values["to"], "")}
+	for _, from := range r.from {
 		p.from.add(from, number)
 	}
-	for _, to := range p.selectors(values["to"], "") {
+	for _, to := range r.to {
+		if to.kind == selectNetwork && p.to[to] == nil {
+			p.networks = append(p.networks, to.network)
+		}
 		p.to.add(to, number)
 		if to.kind == selectNetwork && !slices.Contains(p.lengths, to.network.Bits()) {
 			p.lengths = append(p.lengths, to.network.Bits())
 		}
 	}
-	r := rule{line: s.name.line}
+	for i, w := range values["until"] {
+		var err error
+		if r.until, r.dateAlone, err = parseUntil(w.text); err != nil {
+			p.problems.add(w.line, "%s", err)
+		} else if i > 0 {
+			p.problems.add(w.line, `"until" takes one value`)
+		}
+		p.ends = append(p.ends, r.until)
+	}
 	for _, w := range values["ports"] {
 		ports, err := parsePorts(w.text)
 		if err != nil {
@@ -188,15 +265,15 @@ func (p *parser) rule(s section) {
 
 func (p *parser) test(s section) {
 	known := len(p.problems)
-	values := p.fields(s, "from", "to", "port", "expect")
+	values := p.fields(s, "always", "from", "to", "port", "expect")
 	for _, f := range s.fields {
 		if len(f.values) > 1 {
 			p.problems.add(f.key.line, "%.40q takes one value; write a [[test]] for each", f.key.text)
 		}
 	}
-	from := p.selectors(values["from"], "one member's name", selectName)
-	to := p.selectors(values["to"], `one member's name, an address or "internet"`, selectName, selectNetwork, selectInternet)
-	t := test{line: s.name.line}
+	from := p.members(values["from"], anyMembers, selectGroup, selectAll)
+	to := p.selectors(values["to"], "")
+	t := test{line: s.name.line, always: p.flag(values["always"])}
 	for _, w := range values["port"] {
 		var err error
 		if t.service, err = ParseService(w.text); err != nil {
@@ -212,5 +289,10 @@ func (p *parser) test(s section) {
 	if len(p.problems) == known && !p.problems.full() {
 		t.from, t.to = from[0], to[0]
 		p.tests = append(p.tests, t)
+		for _, end := range []selector{t.from, t.to} {
+			if !slices.Contains([]selectorKind{selectName, selectNetwork, selectInternet}, end.kind) {
+				p.noteNovel(t.line, "a test of "+end.String())
+			}
+		}
 	}
 }

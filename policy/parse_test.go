@@ -3,6 +3,7 @@ package policy
 import (
 	_ "embed"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,8 +76,15 @@ func TestProblemsHaveALineAndAFix(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(sample)
 	f.Add("allow = [{from = '*', to = [[1]]}]\n[test")
+	f.Add(allow("sso:/a b", "self", "*") + "until = 2031-03-01\n[options]\nisolate = true\n[[test]]\nfrom='user:a'\nto='*'\nport='icmp'\nexpect='allow'\nalways=true")
 	f.Fuzz(func(t *testing.T, source string) {
 		p, problems := Parse(source)
+		rules := Compile(p, crowd(2))
+		always, _ := rules.Breaks(Member{ID: friend.ID, User: "a"})
+		problems = slices.Concat(problems, always, rules.RunTests(), rules.Warnings())
+		changes, err := rules.Diff(rules)
+		assert.NoError(t, err)
+		assert.Empty(t, changes)
 		for _, problem := range append(problems, Compile(p, testSession()).RunTests()...) {
 			assert.LessOrEqual(t, problem.Line, 1+strings.Count(source, "\n"))
 		}

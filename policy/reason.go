@@ -15,6 +15,7 @@ const (
 	unrelatedError          // an ICMP error about no open flow
 	strayFragment           // the first fragment of its packet did not pass
 	sourceRouted            // it asks to travel on from its destination
+	evicted                 // its flow is allowed, but lost its place in a full table
 	reasons
 )
 
@@ -28,6 +29,7 @@ var reasonNames = [reasons]string{
 	unrelatedError:   "unrelated_error",
 	strayFragment:    "stray_fragment",
 	sourceRouted:     "source_routed",
+	evicted:          "evicted",
 }
 
 // String returns the reason's name in counters and logs, which never changes.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"tunneld/identity"
+	"tunneld/internal/base/cow"
 )
 
 // A Member is a machine of the session, and the addresses that it answers for.
@@ -18,6 +19,9 @@ type Member struct {
 	Routes     []netip.Prefix // the approved subnets behind it
 	Exit       bool           // the internet is behind it
 	Gateway    identity.ID    // the member that a guest is behind; zero for others
+	User       string         // its owner's address in lower case, or ""
+	Groups     []string       // its owner's, at the provider
+	NameGiven  bool           // an admin chose Name, so it can be one that the policy awaits
 }
 
 // A Session is what gives a policy its meaning.
@@ -25,18 +29,21 @@ type Session struct {
 	Ranges  []netip.Prefix // of the members' addresses
 	Members []Member
 	// Names has the member that each name in the policy stands for, whatever
-	// it is called now. A name that is missing stands for nobody.
+	// it is called now. A name that is missing stands for nobody. One with the zero ID
+	// is awaited: it stands for whichever member has been given that name.
 	Names map[string]identity.ID
 }
 
-// Rules are a policy applied to a session. They never change.
+// Rules are a policy applied to a session. They never change, but each verdict heeds
+// the clock: see [Policy.Ended].
 type Rules struct {
 	policy  *Policy // nil if there is none
-	session Session
-	byID    map[identity.ID]*Member
-	byAddr  map[netip.Addr]*Member
+	session Session // without its Members
+	byID    *cow.Map[identity.ID, *Member]
+	byAddr  *cow.Map[netip.Addr, *Member]
 	names   map[identity.ID][]string
 	subnets []netip.Prefix
+	own     []chunk // the rules that lead to the sender's own machines
 }
 
 // Compile applies p to s, which it keeps. A nil p allows members everything.
@@ -44,26 +51,73 @@ type Rules struct {
 func Compile(p *Policy, s Session) *Rules {
 	r := &Rules{
 		policy:  p,
-		session: s,
-		byID:    make(map[identity.ID]*Member, len(s.Members)),
-		byAddr:  make(map[netip.Addr]*Member, 2*len(s.Members)),
+		session: Session{Ranges: s.Ranges, Names: s.Names},
+		byID:    new(cow.Map[identity.ID, *Member]),
+		byAddr:  new(cow.Map[netip.Addr, *Member]),
 		names:   make(map[identity.ID][]string, len(s.Names)),
 	}
 	for i := range s.Members {
-		m := &s.Members[i]
-		r.byID[m.ID], r.byAddr[m.IPv4], r.byAddr[m.IPv6] = m, m, m
-		r.subnets = append(r.subnets, m.Routes...)
+		r.add(&s.Members[i])
 	}
 	for name, id := range s.Names {
 		r.names[id] = append(r.names[id], name)
 	}
+	if p != nil && r.meansOwn(ownMachines) {
+		r.own = p.to[ownMachines]
+	}
 	return r
+}
+
+// With returns the rules after members have joined or changed, and others have been
+// removed. It keeps changed, and its cost grows with those and not with the session.
+func (r *Rules) With(changed []Member, removed []identity.ID) *Rules {
+	next := *r
+	next.byID, next.byAddr, next.subnets = r.byID.Clone(), r.byAddr.Clone(), slices.Clone(r.subnets)
+	for _, id := range removed {
+		next.remove(id)
+	}
+	for _, m := range changed {
+		next.remove(m.ID)
+	}
+	for i := range changed {
+		next.add(&changed[i])
+	}
+	return &next
+}
+
+func (r *Rules) add(m *Member) {
+	if slices.ContainsFunc(m.Groups, func(group string) bool { return group != foldASCII(group) }) {
+		folded := *m
+		folded.Groups = nil
+		for _, group := range m.Groups {
+			folded.Groups = append(folded.Groups, foldASCII(group))
+		}
+		m = &folded
+	}
+	r.byID.Put(m.ID, m)
+	r.byAddr.Put(m.IPv4, m)
+	r.byAddr.Put(m.IPv6, m)
+	r.subnets = append(r.subnets, m.Routes...)
+}
+
+func (r *Rules) remove(id identity.ID) {
+	m := r.byID.Get(id)
+	if m == nil {
+		return
+	}
+	r.byID.Delete(id)
+	r.byAddr.Delete(m.IPv4)
+	r.byAddr.Delete(m.IPv6)
+	for _, route := range m.Routes {
+		i := slices.Index(r.subnets, route)
+		r.subnets = slices.Delete(r.subnets, i, i+1)
+	}
 }
 
 // Allows reports whether one member may reach a service of another.
 func (r *Rules) Allows(from, to identity.ID, s Service) bool {
-	target := r.byID[to]
-	return target != nil && r.decide(r.byID[from], place{member: target}, s).Allowed
+	target := r.byID.Get(to)
+	return target != nil && r.decide(r.byID.Get(from), place{member: target}, s).Allowed
 }
 
 // A place is one end of a flow: a member, or else an address in a subnet or on
@@ -72,11 +126,12 @@ type place struct {
 	member   *Member
 	addr     netip.Addr
 	internet bool
+	hostBits uint8 // if not zero, it is all of the network that starts at addr
 }
 
 // behind finds addr among the addresses that node answers for.
 func (r *Rules) behind(node *Member, addr netip.Addr) (place, bool) {
-	if m := r.byAddr[addr]; m != nil {
+	if m := r.byAddr.Get(addr); m != nil {
 		return place{member: m}, m == node || m.Gateway == node.ID
 	}
 	return r.outside(addr, node.Routes, node.Exit)
@@ -84,7 +139,7 @@ func (r *Rules) behind(node *Member, addr netip.Addr) (place, bool) {
 
 // anywhere finds addr, whoever answers for it.
 func (r *Rules) anywhere(addr netip.Addr) (place, bool) {
-	if m := r.byAddr[addr]; m != nil {
+	if m := r.byAddr.Get(addr); m != nil {
 		return place{member: m}, true
 	}
 	return r.outside(addr, r.subnets, true)
@@ -135,8 +190,7 @@ func (r *Rules) decide(from *Member, to place, s Service) Verdict {
 		return Verdict{Allowed: from != nil}
 	}
 	for i := range r.between(from, to) {
-		rule := &r.policy.rules[i]
-		if slices.ContainsFunc(rule.ports, func(ports portRange) bool { return ports.contains(s) }) {
+		if rule := &r.policy.rules[i]; rule.allows(s) {
 			return Verdict{Allowed: true, Rule: i + 1, Line: rule.line}
 		}
 	}
@@ -149,40 +203,75 @@ func (r *Rules) between(from *Member, to place) iter.Seq[int] {
 		var sources, targets ruleSet
 		r.collect(&sources, r.policy.from, place{member: from})
 		r.collect(&targets, r.policy.to, to)
-		for i := range (len(r.policy.rules) + 63) / 64 {
-			for both := sources[i] & targets[i]; both != 0; both &= both - 1 {
-				if !yield(i*64 + bits.TrailingZeros64(both)) {
-					return
-				}
+		if sameUser(from, to.member) {
+			targets.add(r.own)
+		}
+		r.shared(&sources, &targets, yield)
+	}
+}
+
+// shared yields, in order, the rules of both sets that have not ended.
+func (r *Rules) shared(a, b *ruleSet, yield func(int) bool) {
+	for i := range (len(r.policy.rules) + 63) / 64 {
+		for both := a[i] & b[i]; both != 0; both &= both - 1 {
+			if n := i*64 + bits.TrailingZeros64(both); !r.policy.rules[n].ended() && !yield(n) {
+				return
 			}
 		}
 	}
 }
 
+func sameUser(a, b *Member) bool { return b != nil && a.User != "" && a.User == b.User }
+
+// meansOwn reports whether s is the word for the sender's own machines. To the first release
+// it was a name like any other, and so it is wherever a member is bound to it.
+func (r *Rules) meansOwn(s selector) bool {
+	_, bound := r.session.Names[s.name]
+	return s == ownMachines && !bound
+}
+
+func (r *Rules) awaits(name string) bool {
+	id, listed := r.session.Names[name]
+	return listed && id == identity.ID{}
+}
+
 // collect adds to set the rules of ix that select p.
 func (r *Rules) collect(set *ruleSet, ix index, p place) {
-	add := func(s selector) {
-		set.add(ix[s])
-		for _, group := range r.policy.groups[s] {
-			set.add(ix[group])
+	r.selectors(p, func(s selector) { set.add(ix[s]) })
+}
+
+// selectors calls f with all that select p, whoever the sender is.
+func (r *Rules) selectors(p place, f func(selector)) {
+	grouped := func(kind selectorKind, names ...string) {
+		for _, name := range names {
+			s := selector{kind: kind, name: name}
+			f(s)
+			for _, group := range r.policy.groups[s] {
+				f(group)
+			}
 		}
 	}
-	if p.member != nil {
-		add(selector{kind: selectAll})
-		for _, name := range r.names[p.member.ID] {
-			add(selector{kind: selectName, name: name})
+	if m := p.member; m != nil {
+		f(selector{kind: selectAll})
+		if m.ID != (identity.ID{}) {
+			grouped(selectName, r.names[m.ID]...)
 		}
-		for _, tag := range p.member.Tags {
-			add(selector{kind: selectTag, name: tag})
+		if m.NameGiven && r.awaits(m.Name) {
+			grouped(selectName, m.Name)
 		}
+		if m.User != "" {
+			grouped(selectUser, m.User)
+		}
+		grouped(selectTag, m.Tags...)
+		grouped(selectSSO, m.Groups...)
 		return
 	}
 	if p.internet {
-		add(selector{kind: selectInternet})
+		f(selector{kind: selectInternet})
 	}
 	for _, length := range r.policy.lengths {
-		if network, err := p.addr.Prefix(length); err == nil {
-			add(selector{kind: selectNetwork, network: network})
+		if network, err := p.addr.Prefix(length); err == nil && length+int(p.hostBits) <= p.addr.BitLen() {
+			f(selector{kind: selectNetwork, network: network})
 		}
 	}
 }

@@ -57,6 +57,8 @@ var protocolNames = map[protocol]string{protoICMP: "icmp", protoTCP: "tcp", prot
 
 func (r portRange) String() string {
 	switch name := protocolNames[r.protocol]; {
+	case name == "":
+		return fmt.Sprintf("ip:%d", r.protocol)
 	case r.last == 0:
 		return name
 	case r.first == r.last:

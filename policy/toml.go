@@ -37,10 +37,17 @@ type field struct {
 	values []word
 }
 
-// A section is the groups, a rule or a test.
+// A section is the options, the groups, a rule or a test.
 type section struct {
 	name   word
 	fields []field
+}
+
+func (s section) heading() string {
+	if s.name.text == "options" {
+		return "[options]"
+	}
+	return "[[" + s.name.text + "]]"
 }
 
 // A scanner turns TOML into sections. It walks go-toml's syntax tree, because
@@ -128,7 +135,7 @@ func (s *scanner) inline(name word, value *unstable.Node) {
 	}
 	for _, table := range items(value) {
 		if table.Kind != unstable.InlineTable {
-			s.problems.add(name.line, "%.40q must stand under [groups], [[allow]] or [[test]]", name.text)
+			s.problems.add(name.line, "%.40q must stand under [options], [groups], [[allow]] or [[test]]", name.text)
 			return
 		}
 		s.begin(word{name.text, max(name.line, s.lineAt(int(table.Raw.Offset)))})

@@ -12,32 +12,44 @@ func (v *view) track(p *peer, h *header, sender side) Reason {
 	key.set(h, sender)
 	f := p.table.get(&key)
 	if f != nil && f.version == v.version && f.allowed && h.role == roleAny {
-		f.saw(h, sender)
+		v.saw(p, f, h, sender)
 		return pass
 	}
 	ends, reason := v.locate(p, &key, sender)
+	free := v.ignores(h) && ends[local].member != nil && ends[remote].member != nil
 	switch {
 	case reason != pass:
 		return reason
-	case v.ignores(h) && ends[local].member != nil && ends[remote].member != nil:
+	case free && (v.watcher == nil || h.role == roleError):
 		return pass
 	case h.role == roleError:
 		return v.related(p, h, sender)
 	case h.role == roleFragment:
-		if !slices.Contains(p.table.fragments, h.fragmentKey()) {
+		if !p.table.takeFragment(h, sender) && !free {
 			return strayFragment
 		}
 		return pass
 	case f == nil:
 	case h.role == roleOpener && (f.opener != sender || h.protocol == protoTCP):
 	case v.stillAllowed(p, &key, f):
-		f.saw(h, sender)
+		v.saw(p, f, h, sender)
 		return pass
 	case h.protocol == protoTCP:
-		f.idle = 0 // remembered, so that it is not taken up again the other way round
+		f.touch() // remembered, so that it is not taken up again the other way round
+		if v.watcher != nil {
+			(*v.watcher)(key.flow(f.opener, Verdict{}))
+		}
 		return revoked
 	}
 	return v.open(p, &key, ends, h, sender)
+}
+
+// saw notes a packet of an allowed flow.
+func (v *view) saw(p *peer, f *flow, h *header, sender side) {
+	f.saw(h, sender)
+	if v.watcher != nil {
+		v.charge(p, f, h, sender)
+	}
 }
 
 // locate finds the ends of a flow, each of which must belong on its side.
@@ -66,6 +78,9 @@ func (v *view) stillAllowed(p *peer, key *flowKey, f *flow) bool {
 	if f.version != v.version {
 		ends, reason := v.locate(p, key, f.opener)
 		f.version, f.allowed = v.version, reason == pass && v.mayOpen(key, ends, f.opener)
+		if !f.allowed {
+			f.closeAccount()
+		}
 	}
 	return f.allowed
 }
@@ -77,10 +92,16 @@ func (v *view) open(p *peer, key *flowKey, ends [2]place, h *header, sender side
 	}
 	switch {
 	case v.mayOpen(key, ends, opener):
-		f := &flow{key: *key, version: v.version, allowed: true, opener: opener, payer: sender}
-		f.saw(h, sender)
-		p.table.put(f)
+		opened := flow{key: *key, version: v.version, allowed: true, opener: opener, payer: sender}
+		if v.watcher != nil {
+			opened.account = p.table.flows[*key].passOn(opener)
+		}
+		if f := p.table.put(ends[opener].member.ID, opened); f != nil {
+			v.saw(p, f, h, sender)
+		}
 		return pass
+	case h.role != roleOpener && p.table.evicted.miss(key) && v.mayOpen(key, ends, opener.other()):
+		return evicted
 	case ends[sender].member == nil:
 		return notAReply
 	}

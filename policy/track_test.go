@@ -106,7 +106,7 @@ func TestTheCacheAgreesWithTheTable(t *testing.T) {
 			key.addrs[remote][0] = rapid.ByteRange(0, 2).Draw(t, "address")
 			switch rapid.IntRange(0, 3).Draw(t, "step") {
 			case 0:
-				table.put(&flow{key: key})
+				table.put(self.ID, flow{key: key})
 			case 1:
 				table.remove(key)
 			}
@@ -147,7 +147,7 @@ func TestAPeerFillsOnlyItsShare(t *testing.T) {
 	for port := range uint16(2 * maxFlows) {
 		assert.Equal(t, pass, f.in(friend, udp(friend.IPv4, port, self.IPv4, 9)))
 	}
-	assert.Len(t, f.view.Load().peers[friend.ID].table.flows, maxFlows+1)
+	assert.Len(t, f.view.Load().peers.Get(friend.ID).table.flows, maxFlows+1)
 	assert.Equal(t, pass, f.in(friend, udp(friend.IPv4, 53, self.IPv4, 700)))
 }
 

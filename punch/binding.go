@@ -16,10 +16,10 @@ const (
 	firstHelloGap = 100 * time.Millisecond
 	lastHelloGap  = 2 * time.Second
 	nudgeGap      = 250 * time.Millisecond
-	// After shakyMisses in a row every line is tried, and after streamMisses a
+	// After allLinesMisses in a row every line is tried, and after streamMisses a
 	// stream is dialled, even beside another: one that has died says nothing.
-	shakyMisses  = 2
-	streamMisses = 3
+	allLinesMisses = 2
+	streamMisses   = 3
 	// A node that UDP has served, and that has no use for the server just now, waits
 	// for idleMisses: a crowd that dials whenever its server is late makes it later.
 	idleMisses   = 7
@@ -41,7 +41,7 @@ type server struct {
 	id        identity.ID
 	key       [32]byte
 	hasStream bool
-	carrier   *Server
+	conn      *Server
 
 	lines     []*line
 	bound     *line
@@ -49,7 +49,8 @@ type server struct {
 	boundSeq  uint64
 	boundAt   instant // when it last began to work
 	confirmed instant
-	udpWorked bool // the last binding on this network was by UDP
+	refused   instant // when it last answered a Hello that should have bound, and did not
+	udpWorked bool    // the last binding on this network was by UDP
 
 	asked      []askedHello
 	lastHello  instant
@@ -92,7 +93,12 @@ func (l *line) rank() int {
 	return 0
 }
 
-func (s *server) working() bool { return s.bound != nil && s.misses <= shakyMisses }
+func (s *server) working() bool { return s.bound != nil && s.misses <= allLinesMisses }
+
+// refusing reports whether the server's last word, and a recent one, was a refusal.
+func (s *server) refusing() bool {
+	return s.refused > s.confirmed && s.lastHello-s.refused < 3*lastHelloGap
+}
 
 func (s *server) byStream() bool { return s.bound != nil && s.bound.stream }
 
@@ -107,6 +113,14 @@ func (s *server) nearer(other *server) bool {
 func (s *server) outranked(l *line, now instant) bool {
 	return slices.ContainsFunc(s.lines, func(other *line) bool {
 		return other.rank() < l.rank() && other.answered != 0 && now-other.answered < answerLife
+	})
+}
+
+// contested reports whether a later Hello may have moved the binding to another
+// line. Its answer may never come, as when that line is a stream that we close.
+func (s *server) contested() bool {
+	return slices.ContainsFunc(s.asked, func(h askedHello) bool {
+		return h.Seq > s.boundSeq && h.line != s.bound && h.Flags&wire.HelloBind != 0
 	})
 }
 
@@ -134,13 +148,29 @@ func (s *server) dialGap() time.Duration {
 
 func (m *machine) needsStream(s *server) bool {
 	switch {
-	case s.misses < streamMisses:
+	case s.misses < allLinesMisses:
 		return false
+	case s.misses < streamMisses:
+		return m.lostUDP(s)
 	case s.misses >= idleMisses || !s.udpWorked:
 		return true
 	}
 	for _, p := range m.peers {
 		if m.active(p) && (!p.current.proven() || !p.current.direct()) {
+			return true
+		}
+	}
+	return false
+}
+
+// lostUDP reports whether a direct path has fallen silent together with s. The
+// fault is then more likely our network's than the server's.
+func (m *machine) lostUDP(s *server) bool {
+	if s.bound == nil || s.byStream() {
+		return false
+	}
+	for _, p := range m.peers {
+		if m.active(p) && p.current.direct() && (!p.current.proven() || p.check.interrupted()) {
 			return true
 		}
 	}
@@ -231,6 +261,7 @@ func (m *machine) helloAnswered(s *server, asked askedHello, back wire.HelloBack
 			m.watchLoss(s, lossy)
 		}
 	case asked.Cookie == back.Cookie: // refused, so wait for the next beat
+		s.refused = m.now
 		s.nextDial = max(s.nextDial, m.now+lastDialGap) // a busy server is as busy by TCP
 	case l == s.bound || !s.working() || l.rank() < s.bound.rank():
 		m.hello(s, l, true)
@@ -274,7 +305,7 @@ func (m *machine) bind(s *server, l *line, binding uint64) {
 	}
 	s.bound, s.confirmed, s.misses, s.dials = l, m.now, 0, 0
 	s.nextHello, s.udpWorked = m.now+m.jitter(heartbeat), !l.stream
-	if m.now-s.boundAt < answerLife && s.outranked(l, m.now) {
+	if m.now-s.boundAt < answerLife && s.outranked(l, m.now) || s.contested() {
 		s.nudge() // lines that are tried together bind in any order
 	}
 	if s.binding != binding {
@@ -361,13 +392,15 @@ func (s *server) lineAt(at hop) *line {
 	return nil
 }
 
-func (m *machine) serverAt(at hop) *server {
+// serverAt prefers the server that bound us last, since one that was rebuilt with
+// a new key shares its address with its former self.
+func (m *machine) serverAt(at hop) (found *server) {
 	for _, s := range m.servers {
-		if s.lineAt(at) != nil {
-			return s
+		if s.lineAt(at) != nil && (found == nil || s.confirmed > found.confirmed) {
+			found = s
 		}
 	}
-	return nil
+	return found
 }
 
 func (m *machine) removeServer(s *server) {

@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"tunneld/internal/pb"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 // A NAT says how the router in front of us chooses outside ports.
@@ -52,7 +52,7 @@ func (s *Socket) Checkup(ctx context.Context) (Checkup, error) {
 }
 
 func (m *machine) startCheckup(done func(Checkup)) bool {
-	l := m.vantage()
+	l := m.surveyLine()
 	if l == nil {
 		return false
 	}

@@ -62,12 +62,14 @@ func (m *machine) bestPath(p *peer) (best *path) {
 
 func (m *machine) propose(p *peer, pa *path) { p.syn = syn{path: pa, began: m.now} }
 
-// lean sends data by a relay that has yet to answer, for want of anything better.
-func (m *machine) lean(p *peer, relay *path) { p.current, p.adopted, p.check = relay, 0, check{} }
+// useUnproven sends data by a relay that has yet to answer, for want of anything better.
+func (m *machine) useUnproven(p *peer, relay *path) {
+	p.current, p.adopted, p.check = relay, 0, check{}
+}
 
 func (m *machine) adopt(p *peer, pa *path) {
 	p.current, p.adopted = pa, m.now
-	p.reassure(m.now)
+	p.markAlive(m.now)
 	if pa.direct() {
 		p.rounds.obstacle = stillTrying
 	}

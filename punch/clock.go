@@ -5,13 +5,13 @@ import (
 	"time"
 )
 
-// An instant is a reading of the monotonic clock. The clock starts at dawn, so
+// An instant is a reading of the monotonic clock. The clock starts at clockStart, so
 // the zero instant is always long ago.
 type instant = time.Duration
 
 const (
-	dawn  instant = 24 * time.Hour
-	never instant = math.MaxInt64
+	clockStart instant = 24 * time.Hour
+	never      instant = math.MaxInt64
 )
 
 // An alarm collects the earliest deadline that lies ahead.

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/simnet"
 )
 
 // An idle node has no traffic to hurry it, yet peers cannot reach it until it is back.

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/simnet"
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
+	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
 )
 

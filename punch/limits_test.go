@@ -9,11 +9,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/invite"
-	"tunneld/internal/pb"
-	"tunneld/internal/simnet"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/session/invite"
+	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 func loneMachine() (*machine, *peer) {
@@ -67,8 +67,27 @@ func TestGreetingsAimAtFewAddressesEvenAcrossGoodbyes(t *testing.T) {
 	assert.Len(t, m.sentTo(), maxOffered)
 
 	m.now += entryLife
-	m.accountOf(m.addPeer(identity.ID{2}, p.key))
-	assert.NotContains(t, m.accounts, p.id)
+	m.quotaOf(m.addPeer(identity.ID{2}, p.key))
+	assert.NotContains(t, m.quotas, p.id)
+}
+
+func TestRepeatedGreetingsLeaveRoomForANewAddress(t *testing.T) {
+	m, p := loneMachine()
+	old := []netip.AddrPort{someAddr(0), someAddr(1), someAddr(2), someAddr(3), someAddr(4), someAddr(5)}
+	for i := range 200 { // two minutes of introductions during an outage
+		addrs := old
+		if i%20 == 0 {
+			addrs = append(addrs, someAddr(100+i))
+		}
+		m.effects = nil
+		m.greet(p, addrs)
+		for end := m.now + 600*time.Millisecond; m.now < end; {
+			m.now = min(m.advance(), end)
+		}
+		for _, addr := range addrs {
+			assert.Contains(t, m.sentTo(), addr, "greeting %d", i)
+		}
+	}
 }
 
 func TestAPeersPathsAndWaitingDatagramsAreBounded(t *testing.T) {

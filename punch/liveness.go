@@ -7,8 +7,8 @@ const (
 	// It is dead when patience passes without a reply.
 	quiet    = 250 * time.Millisecond
 	patience = 600 * time.Millisecond
-	// hastyPatience applies just after the machine's network has changed.
-	hastyPatience = 250 * time.Millisecond
+	// patienceAfterMove applies just after the machine's network has changed.
+	patienceAfterMove = 250 * time.Millisecond
 	// keepAlive is half the life of a mapping in the hastiest NATs.
 	keepAlive = 15 * time.Second
 
@@ -18,11 +18,14 @@ const (
 
 // A check watches the current path.
 type check struct {
-	assured instant // it last answered
-	stirred instant // data first moved after that; 0 if none has
-	verdict instant // in doubt, and dead unless it answers by then; 0 if not
-	widens  instant // the other paths are tried too; 0 once they have been
+	lastAnswer  instant // it last answered
+	firstData   instant // data first moved after that; 0 if none has
+	deadAt      instant // in doubt, and dead unless it answers by then; 0 if not
+	tryOthersAt instant // the other paths are tried too; 0 once they have been
 }
+
+// interrupted reports whether data was moving, and Pings have since gone unanswered.
+func (c *check) interrupted() bool { return c.firstData > 0 && c.deadAt > 0 && c.tryOthersAt == 0 }
 
 // A search looks for any path at all.
 type search struct {
@@ -30,14 +33,14 @@ type search struct {
 	count int
 }
 
-func (p *peer) reassure(now instant) {
-	p.check, p.search = check{assured: now}, search{}
+func (p *peer) markAlive(now instant) {
+	p.check, p.search = check{lastAnswer: now}, search{}
 	p.flow.watched.Store(false)
 }
 
-// stirred takes the news that data is moving to or from p.
-func (m *machine) stirred(p *peer) {
-	p.wake, p.check.stirred = 0, m.now
+// dataMoved takes the news that data is moving to or from p.
+func (m *machine) dataMoved(p *peer) {
+	p.wake, p.check.firstData = 0, m.now
 	p.flow.watched.Store(true)
 }
 
@@ -48,8 +51,8 @@ func (m *machine) doubt(p *peer, patience time.Duration) {
 	}
 	rtt := max(p.current.rtt, p.current.lastRTT)
 	wait := max(patience, 3*rtt)
-	if p.check.verdict == 0 || m.now+wait < p.check.verdict {
-		p.check.verdict, p.check.widens = m.now+wait, m.now+min(wait/2, rtt+retryGap)
+	if p.check.deadAt == 0 || m.now+wait < p.check.deadAt {
+		p.check.deadAt, p.check.tryOthersAt = m.now+wait, m.now+min(wait/2, rtt+retryGap)
 	}
 	p.current.probe(probeTries)
 }
@@ -59,9 +62,9 @@ func (m *machine) stepCheck(p *peer, a *alarm) {
 	if !p.current.proven() {
 		return
 	}
-	if c.verdict == 0 {
-		silent := c.stirred > 0 && a.due(max(c.stirred, instant(p.current.heard.Load()))+quiet)
-		if !silent && (!m.active(p) || !a.due(c.assured+keepAlive)) {
+	if c.deadAt == 0 {
+		silent := c.firstData > 0 && a.due(max(c.firstData, instant(p.current.heard.Load()))+quiet)
+		if !silent && (!m.active(p) || !a.due(c.lastAnswer+keepAlive)) {
 			return
 		}
 		if silent {
@@ -69,14 +72,14 @@ func (m *machine) stepCheck(p *peer, a *alarm) {
 		}
 		m.doubt(p, patience)
 	}
-	if c.widens > 0 && a.due(c.widens) {
-		c.widens = 0
+	if c.tryOthersAt > 0 && a.due(c.tryOthersAt) {
+		c.tryOthersAt = 0
 		m.tryEverything(p, probeTries)
 	}
-	if a.due(c.verdict) {
+	if a.due(c.deadAt) {
 		// Behind a full queue Pings are late or lost, but data still comes.
-		if heard := instant(p.current.heard.Load()); m.now-heard < quiet && m.now-c.assured < 2*keepAlive {
-			c.verdict = a.in(patience)
+		if heard := instant(p.current.heard.Load()); m.now-heard < quiet && m.now-c.lastAnswer < 2*keepAlive {
+			c.deadAt = a.in(patience)
 			p.current.probe(probeTries)
 			return
 		}
@@ -124,7 +127,12 @@ func (m *machine) tryRelays(p *peer, tries int) {
 			nearest = pa
 		}
 	}
-	if p.current == nil && nearest != nil {
-		m.lean(p, nearest)
+	if nearest == nil {
+		return
+	}
+	// Where only TCP gets to the server, a direct path that has failed will not be back soon.
+	blocked := p.current.direct() && !p.current.proven() && nearest.relay.byStream() && nearest.relay.working()
+	if p.current == nil || blocked {
+		m.useUnproven(p, nearest)
 	}
 }

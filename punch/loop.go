@@ -10,7 +10,7 @@ import (
 
 const locateTimeout = 2 * time.Second
 
-func (s *Socket) now() instant { return dawn + time.Since(s.began) }
+func (s *Socket) now() instant { return clockStart + time.Since(s.began) }
 
 // run gives the machine its deadlines and the network's changes.
 func (s *Socket) run(changes <-chan struct{}) {
@@ -70,6 +70,9 @@ func (s *Socket) perform() {
 
 // withPeer is do for an event about a peer, which the machine may not know yet.
 func (s *Socket) withPeer(id identity.ID, event func(*machine, *peer)) {
+	if s.shuns(id) {
+		return
+	}
 	s.mu.RLock()
 	known := s.machine.peers[id]
 	s.mu.RUnlock()

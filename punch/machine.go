@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 // The machine makes every decision about paths. Its owner sets now, calls the
@@ -29,12 +29,13 @@ type machine struct {
 	byTag map[wire.Tag]*peer
 	byHop map[hop]*path
 
-	surveys    []*survey
-	ledger     ledger
-	accounts   map[identity.ID]*account
-	hardWith   *peer // hard rounds run one at a time
-	lastSocket socketID
-	lastStamp  instant
+	surveys       []*survey
+	routerEntries budget
+	quotas        map[identity.ID]*quota
+	hardWith      *peer // hard rounds run one at a time
+	second        secondPort
+	lastSocket    socketID
+	lastStamp     instant
 }
 
 // self is what does not change while a node runs.
@@ -58,13 +59,13 @@ func newMachine(me self, seed [32]byte) *machine {
 	return &machine{
 		self:  me,
 		rand:  rand.New(source),
-		now:   dawn,
+		now:   clockStart,
 		peers: map[identity.ID]*peer{},
 		holds: map[identity.ID]int{},
 		byTag: map[wire.Tag]*peer{},
 		byHop: map[hop]*path{},
 
-		accounts: map[identity.ID]*account{},
+		quotas: map[identity.ID]*quota{},
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/simnet"
 )
 
 func eachPair(t *testing.T, test func(t *testing.T, left, right simnet.Kind)) {

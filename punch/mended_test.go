@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/simnet"
 )
 
 func TestMendedFollowsOnlyLoss(t *testing.T) {

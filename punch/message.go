@@ -6,8 +6,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 const (

@@ -1,6 +1,6 @@
 package punch
 
-import "tunneld/internal/tally"
+import "tunneld/internal/base/tally"
 
 // countRound records how a round that is ending went.
 func (m *machine) countRound(p *peer, r *round) {

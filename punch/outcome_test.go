@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"tunneld/internal/simnet"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/testing/simnet"
 )
 
 func TestRoundsAreCountedByMethodAndResult(t *testing.T) {

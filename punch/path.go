@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
 )
 
@@ -170,7 +170,7 @@ func (m *machine) askedOn(p *peer, r route, boot uint64) *path {
 		m.send(p, r, 0, wire.TypePing, question)
 	}
 	if r.relay != nil && !p.current.proven() {
-		m.lean(p, pa)
+		m.useUnproven(p, pa)
 	}
 	return pa
 }
@@ -196,7 +196,7 @@ func (m *machine) onPingBack(p *peer, r route, stamp instant, size int) {
 		pa.tries, pa.tried, pa.nextTry = probeTries, 0, 0
 	}
 	if pa == p.current {
-		p.reassure(m.now)
+		p.markAlive(m.now)
 	}
 }
 
@@ -229,7 +229,7 @@ func (m *machine) closeSpares(p *peer) {
 		if slices.ContainsFunc(p.paths, func(pa *path) bool { return pa.socket == socket }) {
 			return false
 		}
-		m.emit(closeSocket{socket})
+		m.releaseSpare(p, socket)
 		return true
 	})
 }

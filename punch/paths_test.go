@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 func TestNothingIsLostFromFirstDatagramToDirectPath(t *testing.T) {
@@ -81,17 +81,46 @@ func TestRestartIsProvedWithoutAServer(t *testing.T) {
 	})
 }
 
+// twins starts a second machine with the key of a's peer, and checks that a tells them apart.
+func (w *world) twins() (a, original, clone *node) {
+	a, original = w.nodes(simnet.Public, simnet.Home)
+	link(a, original)
+	require.True(w.t, within(3*time.Second, both(Direct, a, original)))
+	endpoint := a.Path(original.id).Endpoint
+	w.servers = nil
+	clone = w.node(w.Host("clone", simnet.Home), sameKey(original, a))
+	clone.Hold(a.id)
+	time.Sleep(5 * time.Second)
+	require.Equal(w.t, endpoint, a.Path(original.id).Endpoint)
+	require.True(w.t, a.Path(original.id).Cloned)
+	return a, original, clone
+}
+
 func TestACloneDoesNotTakeThePath(t *testing.T) {
 	simulate(t, 1, func(w *world) {
-		a, b := w.nodes(simnet.Public, simnet.Home)
-		link(a, b)
-		require.True(w.t, within(3*time.Second, both(Direct, a, b)))
-		original := a.Path(b.id).Endpoint
-		w.servers = nil
-		w.node(w.Host("clone", simnet.Home), sameKey(b, a)).Hold(a.id)
-		time.Sleep(5 * time.Second)
-		assert.Equal(w.t, original, a.Path(b.id).Endpoint)
-		assert.True(w.t, a.Path(b.id).Cloned)
+		a, original, _ := w.twins()
+		restarts := a.restarts.Load()
+		assert.Less(w.t, a.silence(original.id, 100, 4*keepAlive), 150*time.Millisecond)
+		assert.Equal(w.t, restarts, a.restarts.Load())
+		assert.True(w.t, a.Path(original.id).Cloned)
+	})
+}
+
+func TestACloneTakesOverFromAnOriginalThatStops(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		a, original, clone := w.twins()
+		require.NoError(w.t, original.Close())
+		assert.Less(w.t, a.silence(clone.id, 100, 10*time.Second), 3*time.Second)
+		assert.False(w.t, a.Path(clone.id).Cloned)
+	})
+}
+
+func TestACloneThatStopsIsForgotten(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		a, original, clone := w.twins()
+		require.NoError(w.t, clone.Close())
+		time.Sleep(2*keepAlive + time.Second)
+		assert.False(w.t, a.Path(original.id).Cloned)
 	})
 }
 

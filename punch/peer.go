@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
 	"tunneld/internal/wire"
 )
 
@@ -29,7 +29,7 @@ type peer struct {
 	boot       uint64 // 0 until a PingBack proves one
 	bootProved instant
 	restarts   int
-	twin       twin
+	clone      clone
 
 	wantedUntil instant
 	lastMessage instant
@@ -51,20 +51,34 @@ type peer struct {
 // flow is the part of a peer that the data path touches without the machine.
 type flow struct {
 	// watched is set once the machine knows that data has moved since the path
-	// last answered. Data that finds it clear calls machine.stirred.
+	// last answered. Data that finds it clear calls machine.dataMoved.
 	watched atomic.Bool
 	// bulky is set by a datagram that not every path could carry whole.
 	bulky     atomic.Bool
 	fragments fragments
 }
 
-// twin tracks a second machine that has the peer's key. A start that was
+// clone tracks a second machine that has the peer's key. A start that was
 // replaced cannot answer again, so one that does was never restarted.
-type twin struct{ replaced, silenced uint64 }
+type clone struct {
+	replaced, silenced uint64
+	heard              instant // the silenced start last spoke
+}
 
-// silenced reports whether boot is the later twin's, while the earlier answers.
+// silenced takes note of a message, and reports whether it is the later clone's,
+// while the earlier answers.
 func (m *machine) silenced(p *peer, boot uint64) bool {
-	return boot == p.twin.silenced && m.now-p.bootProved < 2*keepAlive
+	if boot != p.clone.silenced {
+		return false
+	}
+	p.clone.heard = m.now
+	since := m.now - p.bootProved
+	return since < patience || p.current.proven() && since < 2*keepAlive
+}
+
+// cloned reports whether a silenced clone still runs.
+func (m *machine) cloned(p *peer) bool {
+	return p.clone.silenced != 0 && m.now-p.clone.heard < 2*keepAlive
 }
 
 func (m *machine) addPeer(id identity.ID, key [32]byte) *peer {
@@ -93,21 +107,23 @@ func (m *machine) active(p *peer) bool { return m.holds[p.id] > 0 || m.now < p.w
 
 func (p *peer) uses(pa *path) bool { return pa == p.current || pa == p.syn.path }
 
-// want puts p to use for a while, and tries it at addrs too.
-func (m *machine) want(p *peer, addrs ...netip.AddrPort) {
+// want puts p to use for a while.
+func (m *machine) want(p *peer) {
 	if !m.active(p) {
 		p.search = search{}
 	}
 	p.wake, p.wantedUntil = 0, m.now+wantLife
-	m.tryAt(p, addrs, probeTries)
 }
 
 func (m *machine) tryAt(p *peer, addrs []netip.AddrPort, tries int) {
 	for _, addr := range addrs[:min(len(addrs), maxCandidates)] {
-		addr = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
-		if (m.plausible(addr) || addr.Addr().IsLoopback()) && !slices.Contains(m.place.local, addr) {
-			m.pathTo(p, route{hop: hop{mainSocket, addr}}).probe(tries)
-		}
+		m.tryBy(p, hop{mainSocket, netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())}, tries)
+	}
+}
+
+func (m *machine) tryBy(p *peer, h hop, tries int) {
+	if (m.plausible(h.addr) || h.addr.Addr().IsLoopback()) && !slices.Contains(m.place.local, h.addr) {
+		m.pathTo(p, route{hop: h}).probe(tries)
 	}
 }
 
@@ -138,10 +154,10 @@ func (m *machine) proveBoot(p *peer, boot uint64, stamp instant) bool {
 		if stamp < p.bootProved {
 			return false // a late answer from before the restart
 		}
-		if boot == p.twin.replaced {
-			p.twin = twin{silenced: p.boot}
+		if boot == p.clone.replaced {
+			p.clone = clone{silenced: p.boot, heard: m.now}
 		} else {
-			p.twin = twin{replaced: p.boot}
+			p.clone = clone{replaced: p.boot}
 		}
 		m.startAfresh(p)
 		p.restarts++

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
 )
 
 const (
@@ -39,7 +39,7 @@ func (m *machine) networkChanged(local []netip.AddrPort) {
 		}
 		if m.active(p) {
 			p.wake, p.search = 0, search{}
-			m.doubt(p, hastyPatience)
+			m.doubt(p, patienceAfterMove)
 		}
 	}
 	if moved {

@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 
-	"tunneld/internal/pb"
+	"tunneld/internal/wire/pb"
 )
 
 const (
@@ -38,7 +38,7 @@ type plan struct {
 func (pl plan) flows() int { return pl.sockets * len(pl.targets) }
 
 // planHard returns our part, or what stands in the way. Both sides come to the
-// same verdict. first breaks the tie between two sequential NATs.
+// same deadAt. first breaks the tie between two sequential NATs.
 func planHard(ours, theirs side, first bool, rng *rand.Rand) (plan, obstacle) {
 	switch {
 	case ours.kind == pb.PunchOffer_NO_UDP:

@@ -1,8 +1,8 @@
 package punch
 
 import (
-	"tunneld/internal/tally"
-	"tunneld/internal/underlay"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
 )
 
@@ -54,7 +54,7 @@ func (r *receiver) sort(from hop, datagram []byte) {
 		r.mu.RUnlock()
 		switch {
 		case server != nil:
-			server.carrier.deliver(datagram)
+			server.conn.deliver(datagram)
 		case pa != nil:
 			r.flush()
 			r.path = pa
@@ -120,7 +120,7 @@ func (r *receiver) flush() {
 		r.config.Counters.Path(r.path.relay != nil).Rx.AddAll(r.run)
 		r.config.Deliver(r.path.peer.id, r.run)
 		r.path.heard.Store(int64(r.now()))
-		r.stir(r.path.peer)
+		r.noteData(r.path.peer)
 	}
 	for _, whole := range r.joined {
 		whole.free()
@@ -134,6 +134,10 @@ func (r *receiver) message(via route, datagram []byte) {
 	msg, ok := parseMessage(datagram)
 	if !ok {
 		r.drop(tally.BadDatagram)
+		return
+	}
+	if r.shuns(msg.from) {
+		r.drop(tally.UnknownSender)
 		return
 	}
 	r.mu.RLock()

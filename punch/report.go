@@ -69,7 +69,7 @@ func (m *machine) report(p *peer, port uint16) Path {
 	if !pa.proven() {
 		return Path{Kind: Unreachable, Reason: m.whyUnreachable(p)}
 	}
-	out := Path{Kind: Direct, Endpoint: pa.addr.String(), RTT: pa.rtt, Cloned: p.twin.silenced != 0}
+	out := Path{Kind: Direct, Endpoint: pa.addr.String(), RTT: pa.rtt, Cloned: m.cloned(p)}
 	if pa.mtu.known {
 		out.MTU = pa.mtu.size
 	}

@@ -5,17 +5,17 @@ import (
 	"slices"
 	"time"
 
-	"tunneld/internal/pb"
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 const (
-	// A round has parleyLife to swap Offers. Its Pings then have easyLife or
+	// A round has swapLife to swap Offers. Its Pings then have easyLife or
 	// hardLife to get through.
-	parleyLife = 4 * time.Second
-	easyLife   = 700 * time.Millisecond
-	hardLife   = 2 * time.Second
+	swapLife = 4 * time.Second
+	easyLife = 700 * time.Millisecond
+	hardLife = 2 * time.Second
 	// A volley leaves at 1,000 Pings a second.
 	volleySize = 25
 	volleyGap  = 25 * time.Millisecond
@@ -52,22 +52,22 @@ type round struct {
 
 func (m *machine) beginRound(p *peer, id uint64, hard bool) {
 	m.closeSpares(p) // a peer may never leave a pause between rounds
-	r := &round{id: id, hard: hard, ends: m.now + parleyLife, surveyed: true, located: true}
+	r := &round{id: id, hard: hard, ends: m.now + swapLife, surveyed: true, located: true}
 	p.rounds.running = r
 	r.ours.noSpray = m.self.noSpray
 	if m.onlyStreams() {
 		r.ours.kind = pb.PunchOffer_NO_UDP
 	}
-	switch vantage := m.vantage(); {
+	switch from := m.surveyLine(); {
 	case !hard:
 		p.rounds.stale = false
 		r.addrs, r.sockets = m.candidates(), []socketID{mainSocket}
 	case p.rounds.stale || !m.hasTurn(p):
 		r.busy = true
-	case vantage != nil && m.ledger.left(m.now) > mappingAsks:
+	case from != nil && m.routerEntries.left(m.now) > mappingAsks:
 		m.takeTurn(p)
 		r.surveyed, r.located = false, false
-		r.survey = m.startSurvey(vantage, func() { r.surveyed, p.wake = true, 0 })
+		r.survey = m.startSurvey(from, func() { r.surveyed, p.wake = true, 0 })
 		r.sockets = r.survey.sockets()[:1]
 		p.spares = append(p.spares, r.survey.sockets()...)
 		m.emit(locate{p.id})
@@ -81,7 +81,7 @@ func (m *machine) stepRound(p *peer, r *round, a *alarm) bool {
 			r.ours.mapping = r.survey.mapping()
 			r.addrs = []netip.AddrPort{r.ours.addr}
 		}
-		r.ours.budget = max(m.ledger.left(m.now)-easyReserve, 0)
+		r.ours.budget = max(m.routerEntries.left(m.now)-easyReserve, 0)
 		r.stage, r.resend = pb.PunchOffer_READY, 0
 	}
 	if r.stage == pb.PunchOffer_READY && r.theirs != nil && a.due(m.place.traceEnds) {
@@ -135,12 +135,12 @@ func (m *machine) open(p *peer, r *round) {
 	switch count := len(public) + len(private); {
 	case r.hard:
 		r.plan, r.obstacle = planHard(r.ours, r.theirSide(public), m.self.id.Compare(p.id) < 0, m.rand)
-	case count <= m.ledger.left(m.now) && m.mayOffer(p, count):
+	case count <= m.routerEntries.left(m.now) && m.mayOffer(p, count):
 		if theirs := slices.Concat(public, private); beyondIPv4(r.addrs, theirs) || beyondIPv4(theirs, r.addrs) {
 			r.obstacle = noCommonFamily
 		}
 		r.plan = plan{sockets: 1, targets: public, open: true, probe: true}
-		m.ledger.spend(m.now, len(private)) // they may well lie beyond the router
+		m.routerEntries.spend(m.now, len(private)) // they may well lie beyond the router
 		m.tryAt(p, private, probeTries/2)
 	}
 	for len(r.sockets) < r.plan.sockets {
@@ -150,7 +150,7 @@ func (m *machine) open(p *peer, r *round) {
 	if !r.plan.open {
 		return
 	}
-	m.ledger.spend(m.now, r.plan.flows())
+	m.routerEntries.spend(m.now, r.plan.flows())
 	for _, socket := range r.sockets {
 		for _, target := range r.plan.targets {
 			// An opener is a Ping, so that one that does arrive is of use.
@@ -212,7 +212,7 @@ func (m *machine) fire(p *peer, r *round, a *alarm) {
 	}
 	count := min(volleySize, total-r.fired)
 	if !r.plan.open {
-		m.ledger.spend(m.now, count)
+		m.routerEntries.spend(m.now, count)
 	}
 	for range count {
 		m.ping(p, route{hop: hop{r.sockets[0], targets[r.fired%len(targets)]}})

@@ -4,14 +4,14 @@ import (
 	"net/netip"
 	"time"
 
-	"tunneld/internal/pb"
+	"tunneld/internal/wire/pb"
 )
 
 const (
 	firstBackOff = 2 * time.Second
 	lastBackOff  = 2 * time.Minute
-	// courtesy is how long the higher ID waits, so that two rounds seldom cross.
-	courtesy = 300 * time.Millisecond
+	// higherIDDelay is how long the higher ID waits, so that two rounds seldom cross.
+	higherIDDelay = 300 * time.Millisecond
 	// A peer may begin roundBurst rounds at once, and then one in each roundGap.
 	roundBurst = 8
 	roundGap   = time.Second
@@ -32,8 +32,8 @@ type rounds struct {
 	misses   int
 	obstacle obstacle
 
-	lastOffer instant // the stamp of the peer's latest
-	debt      instant // paces the rounds that the peer begins
+	lastOffer    instant // the stamp of the peer's latest
+	roundsPaidAt instant // paces the rounds that the peer begins
 }
 
 func (rs *rounds) startOver() {
@@ -52,7 +52,7 @@ func (m *machine) stepRounds(p *peer, a *alarm) {
 		return
 	}
 	hard := rs.nextHard && !rs.stale
-	if hard && !m.hasTurn(p) || m.ledger.left(m.now) < maxCandidates {
+	if hard && !m.hasTurn(p) || m.routerEntries.left(m.now) < maxCandidates {
 		rs.next = a.in(m.jitter(time.Second))
 		return
 	}
@@ -81,7 +81,7 @@ func (m *machine) concludeRound(p *peer) {
 		}
 	}
 	if m.self.id.Compare(p.id) > 0 {
-		wait += courtesy
+		wait += higherIDDelay
 	}
 	rs.next = m.now + wait
 }
@@ -107,11 +107,11 @@ func (m *machine) onOffer(p *peer, stamp instant, offer *pb.PunchOffer) {
 	rs.lastOffer = stamp
 	if r := rs.running; r == nil || r.id != offer.Round {
 		crossed := r != nil && r.theirs == nil && m.self.id.Compare(p.id) < 0
-		rs.debt = max(rs.debt, m.now-roundBurst*roundGap)
-		if offer.Seen != pb.PunchOffer_PREPARING || crossed || rs.debt+roundGap > m.now {
+		rs.roundsPaidAt = max(rs.roundsPaidAt, m.now-roundBurst*roundGap)
+		if offer.Seen != pb.PunchOffer_PREPARING || crossed || rs.roundsPaidAt+roundGap > m.now {
 			return
 		}
-		rs.debt += roundGap
+		rs.roundsPaidAt += roundGap
 		m.endRound(p)
 		m.beginRound(p, offer.Round, offer.Hard)
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 func TestOffersAimAtFewAddresses(t *testing.T) {

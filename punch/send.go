@@ -4,8 +4,8 @@ import (
 	"sync"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
-	"tunneld/internal/underlay"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
 )
 
@@ -35,7 +35,7 @@ func (s *Socket) Send(to identity.ID, datagrams [][]byte) {
 		s.sendLater(to, datagrams)
 		return
 	}
-	s.stir(w.peer)
+	s.noteData(w.peer)
 	s.write(w, datagrams)
 }
 
@@ -46,10 +46,10 @@ func (s *Socket) sendLater(to identity.ID, datagrams [][]byte) {
 	})
 }
 
-// stir tells the machine that data is moving, unless it knows.
-func (s *Socket) stir(p *peer) {
+// noteData tells the machine that data is moving, unless it knows.
+func (s *Socket) noteData(p *peer) {
 	if !p.flow.watched.Load() {
-		s.do(func(m *machine) { m.stirred(p) })
+		s.do(func(m *machine) { m.dataMoved(p) })
 	}
 }
 

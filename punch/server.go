@@ -14,8 +14,9 @@ import (
 	"time"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
-	"tunneld/internal/underlay"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/base/task"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
 )
 
@@ -24,6 +25,9 @@ const (
 	dialTimeout   = 10 * time.Second
 )
 
+// ErrNotBound is the Err of a server that answers, but binds no address to this node.
+var ErrNotBound = errors.New("it answers, but does not accept this machine: it is overloaded, or was rebuilt with a new key")
+
 // A Server is a rendezvous that the Socket stays bound to and relays through. It
 // is also the [net.PacketConn] that carries the rendezvous client's datagrams.
 type Server struct {
@@ -31,7 +35,7 @@ type Server struct {
 	socket   *Socket
 	state    *server
 	udp, tcp []string
-	mended   chan struct{}
+	mended   task.Signal
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -57,10 +61,10 @@ type ServerStatus struct {
 
 // AddServer starts to use a rendezvous at UDP and TCP addresses, each a host:port.
 func (s *Socket) AddServer(id identity.ID, udp, tcp []string) *Server {
-	srv := &Server{socket: s, udp: udp, tcp: tcp, mended: make(chan struct{}, 1), changed: make(chan struct{})}
+	srv := &Server{socket: s, udp: udp, tcp: tcp, mended: task.NewSignal(), changed: make(chan struct{})}
 	srv.ctx, srv.cancel = context.WithCancel(s.ctx)
 	srv.init()
-	srv.state = &server{id: id, carrier: srv, hasStream: len(tcp) > 0 && s.config.DialStream != nil}
+	srv.state = &server{id: id, conn: srv, hasStream: len(tcp) > 0 && s.config.DialStream != nil}
 	if srv.state.key, srv.lookupErr = s.config.Key.Agree(wire.HelloPurpose, id); srv.lookupErr == nil {
 		s.do(func(m *machine) { m.servers = append(m.servers, srv.state) })
 	}
@@ -109,17 +113,22 @@ func (srv *Server) Status() ServerStatus {
 		status.TCP, status.RTT, status.Observed = l.stream, l.rtt, l.observed
 		return status
 	}
+	if srv.state.refusing() {
+		status.Err = ErrNotBound
+		return status
+	}
 	status.Err = fmt.Errorf("no answer from UDP %s", strings.Join(srv.udp, " or "))
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	if problem := cmp.Or(srv.lookupErr, srv.dialErr); problem != nil {
+	// A dial repeats a failed lookup, unless it goes by a proxy and so needs none.
+	if problem := cmp.Or(srv.dialErr, srv.lookupErr); problem != nil {
 		status.Err = fmt.Errorf("%w: %w", status.Err, problem)
 	}
 	return status
 }
 
 func (s *server) address() string {
-	srv := s.carrier
+	srv := s.conn
 	switch all := slices.Concat(srv.udp, srv.tcp); {
 	case s.byStream():
 		srv.mu.Lock()
@@ -134,7 +143,7 @@ func (s *server) address() string {
 }
 
 func (e rebound) perform(*Socket) {
-	srv := e.server.carrier
+	srv := e.server.conn
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	if srv.binding != nil {
@@ -149,15 +158,10 @@ func (e rebound) perform(*Socket) {
 	srv.changed = make(chan struct{})
 }
 
-func (e mended) perform(*Socket) {
-	select {
-	case e.server.carrier.mended <- struct{}{}:
-	default:
-	}
-}
+func (e mended) perform(*Socket) { e.server.conn.mended.Notify() }
 
 func (e resolve) perform(s *Socket) {
-	srv := e.server.carrier
+	srv := e.server.conn
 	s.tasks.Go(func() {
 		ctx, cancel := context.WithTimeout(srv.ctx, lookupTimeout)
 		defer cancel()
@@ -192,7 +196,7 @@ func lookUp(ctx context.Context, network underlay.Network, address string) (foun
 
 func (e dial) perform(s *Socket) {
 	s.tasks.Go(func() {
-		conn := e.server.carrier.dial()
+		conn := e.server.conn.dial()
 		if queued, ok := conn.(interface{ CountDrops(*atomic.Uint64) }); ok {
 			queued.CountDrops(&s.config.Counters.Drops[tally.StreamFull])
 		}

@@ -9,13 +9,14 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"tunneld/identity"
-	"tunneld/internal/tally"
-	"tunneld/internal/underlay"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/machine/underlay"
 )
 
 // newcomerRate is how many unknown senders a second are worth a key agreement.
@@ -35,6 +36,9 @@ type Config struct {
 
 	// Admit says whether a peer that we did not ask for may be answered.
 	Admit func(peer identity.ID, pass []byte) bool
+	// Shun says whether a peer must not learn where we are. No path to it is sought, even if
+	// we ask for one, and its Pings and Offers are dropped.
+	Shun func(peer identity.ID) bool
 	// Deliver lends WireGuard and QUIC datagrams. It is for the layer above to
 	// prove whom they are from.
 	Deliver func(from identity.ID, datagrams [][]byte)
@@ -53,6 +57,9 @@ type Config struct {
 	DialStream func(ctx context.Context, address string) (underlay.Conn, error)
 
 	// Counters takes the counts of traffic, rounds and drops. It may be nil.
+	//
+	// Deprecated: only the daemon can read them. Leave it nil, and scrape the
+	// daemon's metrics.
 	Counters *tally.Counters
 	Log      *slog.Logger
 }
@@ -64,6 +71,7 @@ type Socket struct {
 	began     time.Time
 	sockets   sockets
 	newcomers struct{ direct, relayed *rate.Limiter }
+	rechecked atomic.Int64 // an instant
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -137,6 +145,8 @@ func (s *Socket) Close() error {
 	s.tasks.Wait()
 	return err
 }
+
+func (s *Socket) shuns(id identity.ID) bool { return s.config.Shun != nil && s.config.Shun(id) }
 
 // Port returns the UDP port.
 func (s *Socket) Port() uint16 { return s.sockets.main.Port() }

@@ -3,7 +3,7 @@ package punch
 import (
 	"sync"
 
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
 )
 
 // sockets holds the open sockets and streams by the machine's names for them.

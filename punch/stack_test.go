@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/simnet"
 )
 
 // Jitter decides which family's Hello binds last.

@@ -8,8 +8,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/simnet"
-	"tunneld/internal/websock"
+	"tunneld/internal/machine/websock"
+	"tunneld/internal/testing/simnet"
+	"tunneld/internal/wire"
 )
 
 // serveStreams lets nodes that are made from now on reach the server by TCP.
@@ -86,4 +87,41 @@ func TestDeadStreamIsReplaced(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestLosingUDPIsBrief(t *testing.T) {
+	for latency, limit := range map[time.Duration]time.Duration{
+		time.Millisecond: 900 * time.Millisecond, 20 * time.Millisecond: 1100 * time.Millisecond,
+	} {
+		for seed := range *seeds {
+			simulate(t, seed, func(w *world) {
+				w.SetLatency(latency)
+				w.serveStreams()
+				a, b := w.directPair()
+				a.silence(b.id, 100, 2*time.Second+time.Duration(seed)*50*time.Millisecond)
+				a.host.BlockUDP(true)
+				assert.Less(w.t, a.silence(b.id, 100, 5*time.Second), limit)
+			})
+		}
+	}
+}
+
+func TestABindingIsRenewedIfAClosedStreamMayHaveTakenIt(t *testing.T) {
+	m, _ := loneMachine()
+	udp, stream := &line{hop: hop{mainSocket, someAddr(0)}}, &line{hop: hop{socket: m.newSocket()}, stream: true}
+	s := &server{lines: []*line{udp, stream}}
+	m.servers = append(m.servers, s)
+	answer := func(h askedHello) { m.onHelloBack(wire.HelloBack{Nonce: h.Nonce, Binding: 1}) }
+
+	s.lastHello = m.now
+	m.hello(s, udp, true)
+	m.hello(s, stream, true)
+	answer(s.asked[0])
+	require.Equal(t, []*line{udp}, s.lines)
+	require.LessOrEqual(t, s.nextHello-m.now, nudgeGap)
+
+	m.now = s.nextHello
+	m.advance()
+	answer(s.asked[len(s.asked)-1])
+	assert.Greater(t, s.nextHello-m.now, heartbeat/2)
 }

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"tunneld/internal/pb"
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 const (
@@ -44,8 +44,8 @@ type mapping struct {
 	step int
 }
 
-// vantage returns a line from which a survey can be made, or nil.
-func (m *machine) vantage() *line {
+// surveyLine returns a line from which a survey can be made, or nil.
+func (m *machine) surveyLine() *line {
 	for _, s := range m.servers {
 		l := s.bound
 		if s.working() && l.rank() == 0 && l.other != 0 && underlay.Public(l.addr.Addr()) {
@@ -68,7 +68,7 @@ func (m *machine) startSurvey(l *line, done func()) *survey {
 		m.addAsk(s, ask{hop: hop{socket, l.addr}})
 		m.addAsk(s, ask{hop: hop{socket, netip.AddrPortFrom(l.addr.Addr(), l.other)}})
 	}
-	m.ledger.spend(m.now, mappingAsks)
+	m.routerEntries.spend(m.now, mappingAsks)
 	m.surveys = append(m.surveys, s)
 	return s
 }

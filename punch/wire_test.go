@@ -11,10 +11,10 @@ import (
 	"pgregory.net/rapid"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
-	"tunneld/internal/tally"
-	"tunneld/internal/underlay"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

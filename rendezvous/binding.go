@@ -8,22 +8,23 @@ import (
 	"slices"
 	"time"
 
+	"github.com/quic-go/quic-go"
 	"golang.org/x/time/rate"
 
 	"tunneld/identity"
 	"tunneld/internal/wire"
 )
 
-// An outlet carries datagrams to nodes. Write is that of an [underlay.Conn]: it
+// A sender carries datagrams to nodes. Write is that of an [underlay.Conn]: it
 // borrows a batch, does not wait for the receiver, and may be called by many
-// goroutines. Outlets are comparable.
-type outlet interface {
+// goroutines. Senders are comparable.
+type sender interface {
 	Write(batch []byte, segment int, to netip.AddrPort) error
 }
 
 // A route is where a datagram came from, and so the way back.
 type route struct {
-	via  outlet
+	via  sender
 	addr netip.AddrPort
 }
 
@@ -59,19 +60,20 @@ type binding struct {
 	redials  *rate.Limiter
 	requests *rate.Limiter
 
-	route    route
-	former   route // the stream that it last left, if any
-	heard    time.Time
-	deadline time.Time // for a binding that is not a member's
-	pending  *source   // charged until the binding first has a seat
-	hangUp   context.CancelFunc
-	seat     *seat
+	route       route
+	former      route // the stream that it last left, if any
+	heard       time.Time
+	deadline    time.Time  // for a binding that is not a member's
+	pending     *source    // charged until the binding first registers
+	conn        *quic.Conn // the latest
+	hangUp      context.CancelFunc
+	participant *participant
 }
 
 // bindings is the table of who is where.
 type bindings struct {
 	ctx       context.Context
-	relayPace pace // zero for no limit
+	relayPace rateLimit // zero for no limit
 	sources   sources
 	nodes     map[identity.ID]*node
 	byRoute   map[route]*binding
@@ -91,7 +93,7 @@ func (n *node) boot(id uint64) *boot {
 	return nil
 }
 
-// running returns the earliest boot's binding, which alone may have a seat,
+// running returns the earliest boot's binding, which alone may register,
 // and whether a later boot has one too.
 func (n *node) running() (first *binding, cloned bool) {
 	for _, b := range n.boots {
@@ -132,7 +134,7 @@ func (t *bindings) bind(hello wire.Hello, key [32]byte, from route, now time.Tim
 		}
 		if n == nil {
 			n = &node{id: hello.Node, key: key}
-			if t.relayPace != (pace{}) {
+			if t.relayPace != (rateLimit{}) {
 				n.relayed = t.relayPace.limiter()
 			}
 			t.nodes[n.id] = n
@@ -165,7 +167,7 @@ func (t *bindings) restart(n *node, id uint64) *boot {
 }
 
 // open makes a binding. If run was superseded and has proved that it still
-// runs, the later boot is a clone, and loses its seat.
+// runs, the later boot is a clone, and loses its place.
 func (t *bindings) open(n *node, run *boot, source *source, now time.Time) {
 	before, _ := n.running()
 	b := &binding{
@@ -179,11 +181,11 @@ func (t *bindings) open(n *node, run *boot, source *source, now time.Time) {
 	t.pending++
 	source.pending++
 
-	if before != nil && before.seat != nil {
+	if before != nil && before.participant != nil {
 		if first, _ := n.running(); first == b {
-			before.seat.vacate(errCloned)
+			before.participant.dismiss(errCloned)
 		} else {
-			nudge(before.seat.wake)
+			before.participant.wake.Notify()
 		}
 	}
 }
@@ -214,8 +216,8 @@ func (t *bindings) settle(b *binding) {
 }
 
 func (t *bindings) end(b *binding) {
-	if b.seat != nil {
-		b.seat.vacate(context.Canceled)
+	if b.participant != nil {
+		b.participant.dismiss(context.Canceled)
 	}
 	t.settle(b)
 	b.cancel()
@@ -223,14 +225,14 @@ func (t *bindings) end(b *binding) {
 	delete(t.byRoute, b.route)
 	delete(t.byFormer, b.former)
 	delete(t.byNumber, b.number)
-	if survivor, _ := b.node.running(); survivor != nil && survivor.seat != nil {
-		nudge(survivor.seat.wake)
+	if survivor, _ := b.node.running(); survivor != nil && survivor.participant != nil {
+		survivor.participant.wake.Notify()
 	}
 }
 
 func (t *bindings) expire(now time.Time) {
 	for _, b := range t.byNumber {
-		if now.Sub(b.heard) > wire.BindingLife || !b.seat.member() && now.After(b.deadline) {
+		if now.Sub(b.heard) > wire.BindingLife || !b.participant.member() && now.After(b.deadline) {
 			t.end(b)
 		}
 	}
@@ -244,9 +246,9 @@ func (t *bindings) expire(now time.Time) {
 	}
 }
 
-// extend gives a binding without a seat more time to get one.
+// extend gives a binding that has not registered more time to do so.
 func (b *binding) extend(d time.Duration) {
-	if b.seat == nil {
+	if b.participant == nil {
 		b.deadline = time.Now().Add(d)
 	}
 }

@@ -13,7 +13,7 @@ func (s *Server) Census() Census {
 	defer s.mu.RUnlock()
 	census := Census{Sessions: len(s.sessions)}
 	for _, b := range s.bindings.byNumber {
-		if b.seat.member() {
+		if b.participant.member() {
 			census.Members++
 		}
 		if b.route.isStream() {

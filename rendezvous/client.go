@@ -9,13 +9,15 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/quic-go/quic-go"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
-	"tunneld/internal/roster"
+	"tunneld/internal/base/task"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/wire/pb"
 )
 
 // ErrNotRegistered is a Client's state while it has neither a registration nor
@@ -46,11 +48,15 @@ type ClientConfig struct {
 	// Client then starts over if it is waiting in vain. It may be nil.
 	Mended <-chan struct{}
 	// Roster returns the node's roster, or nil while it is joining.
+	//
+	// Deprecated: only a node has a roster. Join a session with package member.
 	Roster func() *roster.Roster
 	// Pass is a joiner's.
 	Pass []byte
 	// Apply takes an update from the server, which is not to be trusted. On
 	// the host it may have diverged. It is not called while Roster returns nil.
+	//
+	// Deprecated: only a node has a roster. Join a session with package member.
 	Apply func(roster.Update) error
 	// Private returns the node's addresses on its own networks. It may be nil.
 	Private func() []netip.AddrPort
@@ -77,11 +83,12 @@ type Presence struct {
 type Client struct {
 	config    ClientConfig
 	transport *quic.Transport
-	published chan struct{}
-	suspense  suspense
+	published task.Signal
+	replyWait replyWait
 	stop      context.CancelFunc
 	done      chan struct{}
 	close     func() error
+	level     atomic.Uint32
 
 	mu    sync.Mutex
 	state state
@@ -92,6 +99,7 @@ type state struct {
 	conn    *quic.Conn // while registered
 	err     error      // otherwise
 	cloned  bool
+	admins  []identity.ID
 	changed chan struct{} // closed when the state is replaced
 }
 
@@ -101,12 +109,12 @@ func Dial(config ClientConfig) *Client {
 	ctx, stop := context.WithCancel(context.Background())
 	c := &Client{
 		config:    config,
-		published: make(chan struct{}, 1),
+		published: task.NewSignal(),
 		stop:      stop,
 		done:      make(chan struct{}),
 		state:     state{err: ErrNotRegistered, changed: make(chan struct{})},
 	}
-	c.transport = &quic.Transport{Conn: carrierConn{PacketConn: config.Carrier, suspense: &c.suspense}}
+	c.transport = &quic.Transport{Conn: carrierConn{PacketConn: config.Carrier, replyWait: &c.replyWait}}
 	c.close = sync.OnceValue(func() error {
 		c.stop()
 		<-c.done
@@ -143,6 +151,10 @@ func (c *Client) Cloned() bool {
 	return now.cloned || errors.Is(now.err, errCloned)
 }
 
+// Admins returns, to a joiner that is registered, the admins that the server says are
+// online. Nothing vouches for it, and a server of the first release names none.
+func (c *Client) Admins() []identity.ID { return c.current().admins }
+
 // Ready waits until the node is registered or refused. It outwaits a refusal
 // that may pass, such as an invite that the server has yet to hear of, and
 // returns that too if ctx ends first. The Client keeps trying in either case.
@@ -165,7 +177,7 @@ func (c *Client) Ready(ctx context.Context) error {
 
 // Publish says that Roster or Private may have a new answer. The server gets
 // what it lacks. Publish does not block, and sends nothing if nothing is new.
-func (c *Client) Publish() { nudge(c.published) }
+func (c *Client) Publish() { c.published.Notify() }
 
 // Locate asks where a member is. It waits, as Ready does, to be registered.
 func (c *Client) Locate(ctx context.Context, peer identity.ID) (Location, error) {
@@ -232,12 +244,12 @@ func begin(ctx context.Context, conn *quic.Conn, request *pb.RendezvousRequest) 
 type carrierConn struct {
 	net.PacketConn
 	noBuffers
-	suspense *suspense
+	replyWait *replyWait
 }
 
 func (c carrierConn) ReadFrom(b []byte) (int, net.Addr, error) {
 	n, _, err := c.PacketConn.ReadFrom(b)
-	c.suspense.heard()
+	c.replyWait.heard()
 	return n, virtualAddr(0), err
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"tunneld/identity"
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
 )
 
@@ -51,7 +51,7 @@ func TestStoppedServerIsNotSoughtByAllAtOnce(t *testing.T) {
 
 func TestAChangeReachesACrowdInTurns(t *testing.T) {
 	simulate(t, func(w *world) {
-		keys := make([]identity.Key, 2*heraldBatch+1)
+		keys := make([]identity.Key, 2*announceBatch+1)
 		for i := range keys {
 			keys[i] = w.admit(identity.NewKey())
 		}
@@ -80,6 +80,6 @@ func TestAChangeReachesACrowdInTurns(t *testing.T) {
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		assert.InDelta(w, heraldBatch, slices.Max(slices.Collect(maps.Values(sent))), 2, "packets in one instant")
+		assert.InDelta(w, announceBatch, slices.Max(slices.Collect(maps.Values(sent))), 2, "packets in one instant")
 	})
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
-	"tunneld/internal/roster"
+	"tunneld/internal/base/task"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/wire/pb"
 )
 
 const (
@@ -62,7 +63,7 @@ func (c *Client) run(ctx context.Context) {
 	for {
 		bound, err := c.config.Carrier.Await(ctx)
 		if err != nil {
-			if !sleep(ctx, slowestRetry, nil) {
+			if !task.Sleep(ctx, slowestRetry) {
 				return
 			}
 			continue
@@ -70,7 +71,7 @@ func (c *Client) run(ctx context.Context) {
 		for ctx.Err() == nil && bound.Err() == nil {
 			c.hold(ctx, bound)
 		}
-		if !sleep(ctx, rand.N(redialSpread), nil) {
+		if !task.Sleep(ctx, rand.N(redialSpread)) {
 			return
 		}
 	}
@@ -83,24 +84,24 @@ func (c *Client) hold(client, bound context.Context) {
 	ctx, cancel := context.WithCancel(client)
 	defer cancel()
 	defer context.AfterFunc(bound, cancel)()
-	c.suspense.begin()
+	c.replyWait.begin()
 	watching.Go(func() {
 		c.awaitStall(ctx)
 		cancel()
 	})
 	var retry backoff
 	for {
-		c.suspense.begin()
+		c.replyWait.begin()
 		conn, err := c.transport.Dial(ctx, virtualAddr(0), c.config.Key.TLS(c.checkServer, alpn), quicConfig(-1, 2<<20))
 		if err == nil {
 			err = c.converse(ctx, conn, &retry)
 			_ = conn.CloseWithError(closeCode(client), "")
 		}
 		if !timedOut(err) {
-			c.suspense.end()
+			c.replyWait.end()
 		}
 		c.fail(err)
-		if !sleep(ctx, retry.after(err), nil) || saidGoodbye(err) && !c.awaitSuccessor(ctx) {
+		if !task.Sleep(ctx, retry.after(err)) || saidGoodbye(err) && !c.awaitSuccessor(ctx) {
 			return
 		}
 	}
@@ -110,11 +111,11 @@ func (c *Client) hold(client, bound context.Context) {
 // The binding went with the server, so a handshake must wait for the next. Every
 // member was told in the same moment, so they scatter before they ask for one.
 func (c *Client) awaitSuccessor(ctx context.Context) bool {
-	if r := c.config.Roster(); r != nil && !sleep(ctx, rand.N(time.Duration(r.Len())*scatterPerMember), nil) {
+	if r := c.config.Roster(); r != nil && !task.Sleep(ctx, rand.N(time.Duration(r.Len())*scatterPerMember)) {
 		return false
 	}
 	c.config.Carrier.Recheck()
-	return sleep(ctx, lastingRetry, nil)
+	return task.Sleep(ctx, lastingRetry)
 }
 
 func (c *Client) checkServer(id identity.ID) error {
@@ -133,9 +134,9 @@ func (c *Client) fail(err error) {
 func (c *Client) converse(ctx context.Context, conn *quic.Conn, retry *backoff) error {
 	for {
 		f := follower{Client: c, conn: conn, offered: c.config.Roster(), private: c.private()}
-		c.suspense.begin()
+		c.replyWait.begin()
 		err := f.follow(ctx)
-		c.suspense.end()
+		c.replyWait.end()
 		refusal, refused := errors.AsType[Refusal](err)
 		switch {
 		case errors.Is(err, errOutdated):
@@ -148,7 +149,12 @@ func (c *Client) converse(ctx context.Context, conn *quic.Conn, retry *backoff) 
 			return err
 		}
 		c.fail(err)
-		if !sleep(ctx, retry.after(err), c.published) {
+		select {
+		case <-time.After(retry.after(err)):
+		case <-c.published:
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
 			return err
 		}
 	}
@@ -238,7 +244,7 @@ func readNews(ctx context.Context, x exchange, out chan<- news) {
 
 func (f *follower) request() *pb.RendezvousRequest {
 	config := &f.config
-	r := &pb.Registration{Session: config.Session[:], Grant: config.Server.Grant, Head: encodeHead(f.offered)}
+	r := &pb.Registration{Session: config.Session[:], Grant: config.Server.Grant, Head: encodeHead(f.offered), Level: uint32(roster.MaxLevel)}
 	if f.offered == nil {
 		r.Pass = config.Pass
 	} else {
@@ -262,6 +268,7 @@ func (f *follower) handle(x exchange, n news) (err error) {
 	}
 	switch kind := n.reply.Kind.(type) {
 	case *pb.RendezvousReply_Refusal:
+		f.noteLevel(kind.Refusal.GetLevel())
 		return Refusal(kind.Refusal.GetCode())
 	case *pb.RendezvousReply_Wanted:
 		return f.upload(x, kind.Wanted)
@@ -270,8 +277,9 @@ func (f *follower) handle(x exchange, n news) (err error) {
 		f.serverHead, err = decodeHead(kind.Roster.GetHead())
 	case *pb.RendezvousReply_SessionInfo:
 		f.registered = true
-		f.suspense.end()
-		f.set(state{conn: f.conn, cloned: kind.SessionInfo.GetCloned()})
+		f.noteLevel(kind.SessionInfo.GetLevel())
+		f.replyWait.end()
+		f.set(state{conn: f.conn, cloned: kind.SessionInfo.GetCloned(), admins: decodeAdmins(kind.SessionInfo.GetAdmins())})
 		f.serverHead, err = decodeHead(kind.SessionInfo.GetHead())
 	}
 	return err
@@ -315,4 +323,13 @@ func (f *follower) outdated() bool {
 	return f.offered == nil ||
 		current != f.offered && !f.serverHead.Covers(current.Head()) ||
 		!slices.Equal(f.private, f.Client.private())
+}
+
+func decodeAdmins(list [][]byte) (ids []identity.ID) {
+	for _, b := range list[:min(len(list), roster.MaxAdmins)] {
+		if id, err := identity.IDFromBytes(b); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }

@@ -16,10 +16,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/invite"
-	"tunneld/internal/roster"
-	"tunneld/internal/simnet"
-	"tunneld/internal/underlay"
+	"tunneld/internal/base/task"
+	"tunneld/internal/machine/underlay"
+	"tunneld/internal/session/invite"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
 )
 
@@ -173,8 +174,8 @@ type carrier struct {
 	backs          chan wire.HelloBack
 	quic, frames   chan []byte
 	bound          chan context.Context
-	mended         chan struct{}
-	recheck        chan struct{}
+	mended         task.Signal
+	recheck        task.Signal
 	ctx            context.Context
 	cancel         context.CancelFunc
 	running        sync.WaitGroup
@@ -184,7 +185,7 @@ func (w *world) newCarrier(key identity.Key) *carrier {
 	c := &carrier{
 		machine: w.net.Host(key.ID().Short(), simnet.Cone), server: w.addr, id: key.ID(), boot: rand.Uint64(),
 		backs: make(chan wire.HelloBack, 16), quic: make(chan []byte, 256), frames: make(chan []byte, 4096),
-		bound: make(chan context.Context), mended: make(chan struct{}, 1), recheck: make(chan struct{}, 1),
+		bound: make(chan context.Context), mended: make(chan struct{}, 1), recheck: task.NewSignal(),
 	}
 	var err error
 	c.key, err = key.Agree(wire.HelloPurpose, w.config.Key.ID())
@@ -265,7 +266,11 @@ func (c *carrier) run() {
 				case <-c.ctx.Done():
 				}
 			}
-			sleep(c.ctx, wire.HelloInterval, c.recheck)
+			select {
+			case <-time.After(wire.HelloInterval):
+			case <-c.recheck:
+			case <-c.ctx.Done():
+			}
 		}
 		lose()
 	})
@@ -280,7 +285,7 @@ func (c *carrier) Await(ctx context.Context) (context.Context, error) {
 	}
 }
 
-func (c *carrier) Recheck() { nudge(c.recheck) }
+func (c *carrier) Recheck() { c.recheck.Notify() }
 
 func (c *carrier) ReadFrom(b []byte) (int, net.Addr, error) {
 	select {

@@ -43,7 +43,7 @@ func (c *cookies) valid(cookie wire.MAC, cl claim, now time.Time) bool {
 	return cookie.Equal(c.issue(cl, now)) || cookie.Equal(c.issue(cl, now.Add(-cookiePeriod)))
 }
 
-func (s *Server) answerHello(datagram []byte, from route, crossed outlet) {
+func (s *Server) answerHello(datagram []byte, from route, crossed sender) {
 	hello, ok := wire.ParseHello(datagram)
 	if !ok {
 		return

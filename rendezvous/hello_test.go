@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
 )
 

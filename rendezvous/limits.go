@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"tunneld/internal/roster"
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
+	"tunneld/internal/session/roster"
 )
 
 // Sizes, in bytes.
@@ -33,7 +33,7 @@ const (
 	maxStreams          = 16 // requests at once on one connection
 	maxUploads          = 4  // at once, from nodes that are not yet known as members
 	maxCachedUpdates    = 8  // for one version of a roster
-	maxFarewells        = 4
+	maxRemovals         = 4
 )
 
 // Times.
@@ -48,32 +48,32 @@ const (
 	uploadTimeout  = 2 * time.Minute
 )
 
-// A pace is a sustained rate per second, and the burst allowed above it.
-type pace struct {
+// A rateLimit is a sustained rate per second, and the burst allowed above it.
+type rateLimit struct {
 	rate  rate.Limit
 	burst int
 }
 
-func (p pace) limiter() *rate.Limiter { return rate.NewLimiter(p.rate, p.burst) }
+func (p rateLimit) limiter() *rate.Limiter { return rate.NewLimiter(p.rate, p.burst) }
 
 // New nodes are bound more slowly than they may shake hands, so a crowd waits at
 // the Hello, where a refusal costs neither end any cryptography. At that pace
 // a crowd takes about half a core.
 var (
-	agreementPace       = pace{250, 250}
-	sourceAgreementPace = pace{50, 200}
-	handshakePace       = pace{500, 500}
-	redialPace          = pace{1, 4}               // handshakes of one binding
-	requestPace         = pace{50, 250}            // of one binding
-	visitorPace         = pace{512 << 10, 1 << 20} // relayed bytes, in both directions together
+	agreementPace       = rateLimit{250, 250}
+	sourceAgreementPace = rateLimit{50, 200}
+	handshakePace       = rateLimit{500, 500}
+	redialPace          = rateLimit{1, 4}               // handshakes of one binding
+	requestPace         = rateLimit{50, 250}            // of one binding
+	visitorPace         = rateLimit{512 << 10, 1 << 20} // relayed bytes, in both directions together
 )
 
 // relayPace allows a burst of a quarter of a second, and always of a whole batch.
-func relayPace(bytesPerSecond int64) pace {
+func relayPace(bytesPerSecond int64) rateLimit {
 	if bytesPerSecond <= 0 {
-		return pace{}
+		return rateLimit{}
 	}
-	return pace{rate.Limit(bytesPerSecond), int(min(max(bytesPerSecond/4, underlay.MaxBatch), math.MaxInt32))}
+	return rateLimit{rate.Limit(bytesPerSecond), int(min(max(bytesPerSecond/4, underlay.MaxBatch), math.MaxInt32))}
 }
 
 // A source holds what is limited per network address.

@@ -12,10 +12,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
-	"tunneld/internal/roster"
-	"tunneld/internal/tally"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/session/roster"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 func (w *world) locked(f func()) {
@@ -131,13 +131,13 @@ func TestSessionsAreBounded(t *testing.T) {
 			for n := range maxSessions {
 				s, err := w.server.openSession(identity.Session{byte(n), byte(n >> 8)})
 				require.NoError(w, err)
-				s.seats[wire.Tag{}] = new(seat)
+				s.participants[wire.Tag{}] = new(participant)
 			}
 		})
 		host := w.start(w.hostKey, w.roster, nil)
 		assert.ErrorIs(w, host.Ready(w.within(time.Second)), errFull)
 		w.locked(func() {
-			clear(w.server.sessions[identity.Session{}].seats)
+			clear(w.server.sessions[identity.Session{}].participants)
 			_, err := w.server.openSession(w.session)
 			assert.NoError(w, err, "an empty session makes room")
 			assert.Len(w, w.server.sessions, maxSessions)
@@ -153,7 +153,7 @@ func TestMembersAreBoundedOverAllRosters(t *testing.T) {
 		}
 		w.locked(func() {
 			for n := range maxMembers / size {
-				w.server.sessions[identity.Session{byte(n), byte(n >> 8)}] = &session{edition: &edition{Roster: w.roster}, used: time.Now()}
+				w.server.sessions[identity.Session{byte(n), byte(n >> 8)}] = &session{roster: &cachedRoster{Roster: w.roster}, used: time.Now()}
 			}
 		})
 		late, update := &session{id: w.session}, w.roster.Since(roster.Head{})
@@ -210,7 +210,7 @@ func FuzzRequests(f *testing.F) {
 }
 
 func TestPacketsWaitingForQUICAreBounded(t *testing.T) {
-	s := &Server{packets: newSwitchboard(nil), counters: new(tally.Counters), bindings: bindings{byRoute: map[route]*binding{{}: {}}}}
+	s := &Server{packets: newQUICSocket(nil), counters: new(tally.Counters), bindings: bindings{byRoute: map[route]*binding{{}: {}}}}
 	s.deliverQUIC(make([]byte, maxQUICPacket+1), route{})
 	assert.Empty(t, s.packets.queue)
 	for range queuedPackets + 1 {

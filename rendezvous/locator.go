@@ -7,10 +7,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"tunneld/identity"
-	"tunneld/internal/armor"
-	"tunneld/internal/pb"
-	"tunneld/internal/roster"
+	"tunneld/internal/session/roster"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/armor"
+	"tunneld/internal/wire/pb"
 )
 
 const tokenPurpose identity.Purpose = "tunneld rendezvous token v1"
@@ -31,6 +31,10 @@ func (t Token) grant(session identity.Session) []byte {
 	sum := wire.Sum(t, session[:])
 	return sum[:]
 }
+
+// ServerInfo is a server's ID, its UDP and TCP addresses as host:port, and the
+// grant by which it carries one session.
+type ServerInfo = roster.Server
 
 // A Locator names a server and lets its holder host sessions there.
 type Locator struct {

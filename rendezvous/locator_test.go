@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/roster"
+	"tunneld/internal/session/roster"
 )
 
 var sampleLocator = Locator{Server: roster.Server{ID: identity.ID{1}, Addrs: []string{"a.example:6108"}}, Token: Token{2}}

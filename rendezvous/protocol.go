@@ -14,9 +14,9 @@ import (
 	"github.com/quic-go/quic-go"
 	"google.golang.org/protobuf/proto"
 
-	"tunneld/internal/pb"
-	"tunneld/internal/roster"
+	"tunneld/internal/session/roster"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 const (

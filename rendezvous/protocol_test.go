@@ -9,12 +9,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/pb"
+	"tunneld/internal/wire/pb"
 )
 
 func TestFraming(t *testing.T) {
 	var stream bytes.Buffer
-	require.NoError(t, writeMessage(&stream, errWrongToken.reply()))
+	refusal := errWrongToken.reply()
+	refusal.GetRefusal().Level = 0 // as the first release sends it
+	require.NoError(t, writeMessage(&stream, refusal))
 	assert.Equal(t, "040a020804", hex.EncodeToString(stream.Bytes()))
 
 	var reply pb.RendezvousReply

@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"tunneld/identity"
-	"tunneld/internal/invite"
-	"tunneld/internal/pb"
-	"tunneld/internal/roster"
+	"tunneld/internal/base/task"
+	"tunneld/internal/session/invite"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/wire/pb"
 )
 
 // A registration is the server's side of one HostSession or JoinSession. It
-// evens out the two rosters, seats the node, and then feeds it each update. Each
+// evens out the two rosters, admits the node, and then feeds it each update. Each
 // has its own goroutine, so a slow node holds up nobody.
 type registration struct {
 	exchange
@@ -38,11 +39,14 @@ func (s *Server) register(ctx context.Context, b *binding, x exchange, request *
 		return err
 	}
 	err = r.run(ctx, hosting)
+	if r.tooOldFor(s.rosterOf(r.session)) {
+		return r.turnAway(err)
+	}
 	if errors.Is(err, ErrRemoved) {
 		s.mu.RLock()
-		farewell := r.session.farewell(b.node.id)
+		removal := r.session.removalOf(b.node.id)
 		s.mu.RUnlock()
-		return errors.Join(r.tell(farewell), err)
+		return errors.Join(r.tell(removal), err)
 	}
 	return err
 }
@@ -64,32 +68,33 @@ func (r *registration) findSession(hosting bool) (err error) {
 	case r.holder && granted:
 		r.session, err = s.openSession(id)
 		return err
-	case r.holder && (hosting || r.session == nil || !r.session.edition.has(node.id)):
+	case r.holder && (hosting || r.session == nil || !r.session.roster.has(node.id)):
 		return errWrongToken
-	case r.session == nil || r.session.edition == nil:
+	case r.session == nil || r.session.roster == nil:
 		return errUnknownSession
 	}
 	return nil
 }
 
 func (r *registration) run(ctx context.Context, hosting bool) error {
-	if r.holder {
+	if r.holder && !r.tooOldFor(r.server.rosterOf(r.session)) {
 		if err := r.reconcile(ctx, hosting); err != nil {
 			return err
 		}
 	}
-	st, wake, err := r.takeSeat()
+	pt, wake, err := r.enter()
 	if err != nil {
 		return err
 	}
-	return r.feed(st, wake)
+	return r.feed(pt, wake)
 }
 
 // reconcile gives each side what only the other has. The node is told first,
 // because its upload may replace the very entries that it lacks.
 func (r *registration) reconcile(ctx context.Context, hosting bool) error {
-	id, before := r.binding.node.id, r.server.editionOf(r.session)
-	if before != nil && before.Removed(id) {
+	id, before := r.binding.node.id, r.server.rosterOf(r.session)
+	// A member that a thief has removed may be the one that brings the recovery.
+	if before != nil && before.Removed(id) && (before.Level() == roster.Level1 || !r.ahead(before)) {
 		return ErrRemoved
 	}
 	if before.has(id) {
@@ -108,13 +113,13 @@ func (r *registration) reconcile(ctx context.Context, hosting bool) error {
 		defer done()
 	}
 	err := r.upload()
-	if errors.Is(err, errBadRoster) && before.has(id) {
-		return nil // on a fork, or with a damaged copy, it is a member still
+	if errors.Is(err, errBadRoster) && before != nil && (before.has(id) || before.Removed(id)) {
+		return nil // on a fork, or with a damaged copy, it is what it was
 	}
 	return err
 }
 
-func (r *registration) ahead(of *edition) bool { return of == nil || !of.Head().Covers(r.stated) }
+func (r *registration) ahead(of *cachedRoster) bool { return of == nil || !of.Head().Covers(r.stated) }
 
 // awaitTurn lets one node of a session upload at a time, so that the rest find
 // that they need not. The turn passes on early from a slow one, and else when
@@ -133,7 +138,7 @@ func (r *registration) awaitTurn(ctx context.Context, member bool) (func(), erro
 		timer.Stop()
 		pass()
 	}
-	if member || !r.ahead(r.server.editionOf(r.session)) {
+	if member || !r.ahead(r.server.rosterOf(r.session)) {
 		return done, nil
 	}
 	select {
@@ -148,7 +153,7 @@ func (r *registration) awaitTurn(ctx context.Context, member bool) (func(), erro
 // upload asks the node for what the server still lacks.
 func (r *registration) upload() error {
 	s, wanted := r.server, new(pb.RosterWanted)
-	before := s.editionOf(r.session)
+	before := s.rosterOf(r.session)
 	if !r.ahead(before) {
 		return nil
 	}
@@ -184,20 +189,22 @@ func (r *registration) merge(update roster.Update) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch e := session.edition; {
+	switch e := session.roster; {
 	case err == nil && e.Head().Covers(r.stated):
 		r.sent = r.stated
-	case errors.Is(err, roster.ErrDiverged) && e.has(id) && id != e.Host().ID:
+	case errors.Is(err, roster.ErrDiverged) && e.Role(id) == roster.RoleFull:
+		r.sent = roster.Head{} // a copy of its disk has signed too, and it must merge that
+	case errors.Is(err, roster.ErrDiverged) && e.has(id):
 		session.fork = &fork{r.stated, update}
-		if host := session.hostSeat(); host != nil {
-			nudge(host.wake)
+		for _, admin := range session.onlineAdmins() {
+			admin.wake.Notify()
 		}
 	}
 	return err
 }
 
-// takeSeat seats the node, or renews its seat and takes over from its last feed.
-func (r *registration) takeSeat() (*seat, chan struct{}, error) {
+// enter admits the node, or renews its place and takes over from its last feed.
+func (r *registration) enter() (*participant, task.Signal, error) {
 	s, b := r.server, r.binding
 	inviteKey, passErr := identity.ID{}, error(errNotMember)
 	if !r.holder {
@@ -209,44 +216,46 @@ func (r *registration) takeSeat() (*seat, chan struct{}, error) {
 	if first, _ := b.node.running(); first != b {
 		return nil, nil, errCloned
 	}
-	if s.sessions[r.session.id] != r.session || r.session.edition == nil {
+	if s.sessions[r.session.id] != r.session || r.session.roster == nil {
 		return nil, nil, errUnknownSession
 	}
 	v, err := r.standing(inviteKey, passErr == nil)
 	if err != nil {
 		return nil, nil, err
 	}
-	st := r.session.seatFor(b, v)
-	if st.member() {
+	pt := r.session.participantFor(b, v)
+	if pt.member() {
 		s.bindings.settle(b)
 	}
-	if st.wake != nil {
-		close(st.wake)
+	if pt.wake != nil {
+		close(pt.wake)
 	}
-	st.private, st.wake = decodeAddrs(r.request.Private), make(chan struct{}, 1)
-	return st, st.wake, nil
+	pt.level, pt.private, pt.wake = r.level(), decodeAddrs(r.request.Private), task.NewSignal()
+	return pt, pt.wake, nil
 }
 
 // standing returns nil for a member, and else the visit that the node may make.
 // The caller holds Server.mu.
 func (r *registration) standing(inviteKey identity.ID, passed bool) (*visit, error) {
-	e, b := r.session.edition, r.binding
+	e, b := r.session.roster, r.binding
 	member := e.has(b.node.id)
-	_, invited := e.Invite(inviteKey)
+	invited := e.HonoursPass(inviteKey)
 	switch {
-	case member && r.holder:
-		return nil, nil
 	case !member && e.Removed(b.node.id):
 		return nil, ErrRemoved
+	case r.tooOldFor(e) && (member || r.holder || !r.session.founderAdmits()):
+		return nil, errTooOld
+	case member && r.holder:
+		return nil, nil
 	case r.holder:
 		return nil, errNotMember
 	case !member && (!passed || !invited):
 		return nil, ErrUnknownInvite
-	case r.session.hostSeat() == nil:
+	case !r.session.mayVisit(inviteKey):
 		return nil, ErrHostOffline
 	case member: // it crashed between being admitted and storing the roster
 		return nil, nil
-	case b.seat == nil && !r.session.roomToVisit(inviteKey):
+	case b.participant == nil && !r.session.roomToVisit(inviteKey):
 		return nil, errBusy
 	}
 	return &visit{invite: inviteKey, bytes: visitorPace.limiter()}, nil

@@ -3,8 +3,8 @@ package rendezvous
 import (
 	"time"
 
-	"tunneld/internal/tally"
-	"tunneld/internal/underlay"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
 )
 
@@ -55,33 +55,36 @@ func (s *Server) relayRoute(from route, to wire.Tag, size int) (sender wire.Tag,
 	if b == nil {
 		b = s.bindings.byFormer[from]
 	}
-	if b == nil || b.seat == nil {
+	if b == nil || b.participant == nil {
 		return sender, way, tally.UnboundSender
 	}
-	receiver := b.seat.session.seats[to]
+	receiver := b.participant.session.participants[to]
 	switch {
 	case receiver == nil:
 		return sender, way, tally.UnknownReceiver
-	case !b.seat.mayReach(receiver):
+	case !b.participant.mayReach(receiver):
 		return sender, way, tally.NotAllowed
-	case !b.seat.affords(receiver, size):
+	case !b.participant.affords(receiver, size):
 		return sender, way, tally.RateLimit
 	}
 	return wire.TagOf(b.node.id), receiver.binding.route, 0
 }
 
-// mayReach lets members reach each other, and a visitor only talk with the host.
-func (st *seat) mayReach(to *seat) bool { return st.member() && to.member() || st.host || to.host }
+// mayReach lets members reach each other unless the policy parts them, and a visitor only talk with admins.
+func (pt *participant) mayReach(to *participant) bool {
+	return pt.admin || to.admin ||
+		pt.member() && to.member() && !pt.session.roster.isolation.Parts(pt.binding.node.id, to.binding.node.id)
+}
 
-// affords charges members within any relay limit, and a visitor's talk with the
-// host to the visitor.
-func (st *seat) affords(to *seat, size int) bool {
+// affords charges members within any relay limit, and a visitor's talk with an
+// admin to the visitor.
+func (pt *participant) affords(to *participant, size int) bool {
 	switch {
-	case st.member() && to.member():
-		limit := st.binding.node.relayed
+	case pt.member() && to.member():
+		limit := pt.binding.node.relayed
 		return limit == nil || limit.AllowN(time.Now(), size)
-	case st.host:
+	case pt.admin:
 		return to.visit.bytes.AllowN(time.Now(), size)
 	}
-	return st.visit.bytes.AllowN(time.Now(), size)
+	return pt.visit.bytes.AllowN(time.Now(), size)
 }

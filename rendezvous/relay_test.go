@@ -11,11 +11,11 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"tunneld/identity"
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
 )
 
-// A recorder is an outlet that counts.
+// A recorder is a sender that counts.
 type recorder struct{ writes, bytes int }
 
 func (r *recorder) Write(batch []byte, _ int, _ netip.AddrPort) error {

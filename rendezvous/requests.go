@@ -9,8 +9,8 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 // entriesPerRequest is how many entries of a presence list count as one request.
@@ -60,7 +60,7 @@ func (s *Server) attend(server context.Context, conn *quic.Conn) {
 	if b.hangUp != nil {
 		b.hangUp()
 	}
-	b.hangUp = hangUp
+	b.conn, b.hangUp = conn, hangUp
 	s.mu.Unlock()
 
 	for {
@@ -126,11 +126,11 @@ func (s *Server) locate(b *binding, request *pb.LocateRequest) (*pb.NodeLocation
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if !b.seat.member() {
+	if !b.participant.member() {
 		return nil, errNotMember
 	}
-	peer := b.seat.session.seats[wire.TagOf(id)]
-	if !peer.member() || peer.binding.node.id != id {
+	peer := b.participant.session.participants[wire.TagOf(id)]
+	if !peer.member() || peer.binding.node.id != id || !b.participant.mayReach(peer) {
 		return nil, errPeerOffline
 	}
 	return &pb.NodeLocation{Observed: peer.binding.route.observed(), Private: encodeAddrs(peer.private)}, nil
@@ -139,19 +139,19 @@ func (s *Server) locate(b *binding, request *pb.LocateRequest) (*pb.NodeLocation
 func (s *Server) presence(b *binding) (*pb.PresenceList, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if !b.seat.member() {
+	if !b.participant.member() {
 		return nil, errNotMember
 	}
-	session, now := b.seat.session, time.Now()
-	list := &pb.PresenceList{Entries: make([]*pb.PresenceList_Entry, 0, len(session.seats)+len(session.departed))}
+	session, now := b.participant.session, time.Now()
+	list := &pb.PresenceList{Entries: make([]*pb.PresenceList_Entry, 0, len(session.participants)+len(session.departed))}
 	add := func(id []byte, heard time.Time, online, cloned bool) {
 		silent := uint64(now.Sub(heard) / time.Second)
 		list.Entries = append(list.Entries, &pb.PresenceList_Entry{Node: id, Online: online, SilentSeconds: silent, Cloned: cloned})
 	}
-	for _, st := range session.seats {
-		if st.member() {
-			_, cloned := st.binding.node.running()
-			add(st.binding.node.id[:], st.binding.heard, true, cloned)
+	for _, pt := range session.participants {
+		if pt.member() {
+			_, cloned := pt.binding.node.running()
+			add(pt.binding.node.id[:], pt.binding.heard, true, cloned)
 		}
 	}
 	for id, heard := range session.departed {

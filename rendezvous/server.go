@@ -3,7 +3,7 @@
 //
 // The server is not trusted and stores nothing. It works in three layers: a
 // raw Hello binds an address to a node, QUIC over that binding carries
-// requests, and a registration gives the node a seat in a session, from which
+// requests, and a registration gives the node a place in a session, from which
 // it may relay.
 package rendezvous
 
@@ -25,10 +25,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"tunneld/identity"
-	"tunneld/internal/roster"
-	"tunneld/internal/tally"
-	"tunneld/internal/underlay"
-	"tunneld/internal/websock"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/base/task"
+	"tunneld/internal/machine/underlay"
+	"tunneld/internal/machine/websock"
+	"tunneld/internal/session/roster"
 	"tunneld/internal/wire"
 )
 
@@ -56,6 +57,9 @@ type ServerConfig struct {
 	// Open lets anyone host a session, without the token.
 	Open bool
 	// Counters takes the counts of what is relayed and dropped. It may be nil.
+	//
+	// Deprecated: only the daemon can read them. Leave it nil, and scrape the
+	// daemon's metrics.
 	Counters *tally.Counters
 	Log      *slog.Logger // nil discards
 }
@@ -69,7 +73,7 @@ type Server struct {
 	main, other underlay.Conn
 	streams     *websock.Server
 	cookies     cookies
-	packets     *switchboard
+	packets     *quicSocket
 	transport   *quic.Transport
 	agreements  *rate.Limiter
 	handshakes  *rate.Limiter
@@ -116,7 +120,7 @@ func Serve(config ServerConfig) (*Server, error) {
 		stop()
 		return nil, fmt.Errorf("the rendezvous cannot start: %w", err)
 	}
-	s.packets = newSwitchboard(s.sendTo)
+	s.packets = newQUICSocket(s.sendTo)
 	s.transport = &quic.Transport{
 		Conn:              s.packets,
 		ConnContext:       s.allowHandshake,
@@ -202,7 +206,7 @@ func (s *Server) read(socket, crossed underlay.Conn) {
 
 // receive handles a batch, which it borrows and may overwrite. Hellos that ask
 // for a crossed answer get it by way of crossed.
-func (s *Server) receive(batch []byte, segment int, from route, crossed outlet) {
+func (s *Server) receive(batch []byte, segment int, from route, crossed sender) {
 	for len(batch) > 0 {
 		n := min(segment, len(batch))
 		switch t := wire.Type(batch[0]); {
@@ -220,7 +224,7 @@ func (s *Server) receive(batch []byte, segment int, from route, crossed outlet) 
 }
 
 func (s *Server) sweep(ctx context.Context) {
-	for sleep(ctx, sweepInterval, nil) {
+	for task.Sleep(ctx, sweepInterval) {
 		now := time.Now()
 		s.mu.Lock()
 		s.bindings.expire(now)
@@ -230,23 +234,5 @@ func (s *Server) sweep(ctx context.Context) {
 			}
 		}
 		s.mu.Unlock()
-	}
-}
-
-// sleep waits for d or for wake, and reports whether ctx still lives.
-func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
-	select {
-	case <-time.After(d):
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// nudge fills a channel of one slot, unless it is full.
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -9,28 +9,30 @@ import (
 	"golang.org/x/time/rate"
 
 	"tunneld/identity"
-	"tunneld/internal/roster"
+	"tunneld/internal/base/task"
+	"tunneld/internal/session/roster"
 	"tunneld/internal/wire"
 )
 
 // A session is a roster and the nodes that are registered under it. The fields
-// from edition on are under Server.mu.
+// from roster on are under Server.mu.
 type session struct {
 	id      identity.Session
 	turn    chan struct{} // held by the node whose upload the others wait for
-	merging sync.Mutex    // held from reading edition to replacing it
+	merging sync.Mutex    // held from reading roster to replacing it
 
-	edition *edition // nil until a node has filled it
-	// farewells are the last editions that removed someone, earliest first. A
+	roster *cachedRoster // nil until a node has filled it
+	// removals are the last rosters that removed someone, earliest first. A
 	// removed node is told from the earliest that will do.
-	farewells []*edition
-	fork      *fork // or nil
-	seats     map[wire.Tag]*seat
-	untold    []*seat // in the order in which the herald will wake them
-	heralding bool
-	visitors  int
-	departed  map[identity.ID]time.Time // when each absent member was last heard
-	used      time.Time
+	removals     []*cachedRoster
+	former       map[roster.Level]*cachedRoster // the last of each level that the session has left
+	fork         *fork                          // or nil
+	participants map[wire.Tag]*participant
+	outdated     []*participant // in the order in which announce will wake them
+	announcing   bool
+	visitors     int
+	departed     map[identity.ID]time.Time // when each absent member was last heard
+	used         time.Time
 }
 
 // A fork is a member's roster that has diverged from the server's. It is kept
@@ -40,17 +42,18 @@ type fork struct {
 	update roster.Update
 }
 
-// A seat is a binding's registration in a session. It outlasts a connection,
+// A participant is a binding that has registered in a session. It outlasts a connection,
 // so relaying goes on while a node redials. It is under Server.mu.
-type seat struct {
-	session *session
-	binding *binding
-	host    bool
-	visit   *visit // nil for a member
-	private []netip.AddrPort
-	wake    chan struct{} // of the feed; closed when a newer feed takes over
-	untold  bool
-	ended   error // why the seat was vacated
+type participant struct {
+	session  *session
+	binding  *binding
+	admin    bool
+	level    roster.Level // the highest that it reads
+	visit    *visit       // nil for a member
+	private  []netip.AddrPort
+	wake     task.Signal // of the feed; closed when a newer feed takes over
+	outdated bool
+	ended    error // why the participant was dismissed
 }
 
 // A visit is the stay of a node that has a pass and is not a member yet.
@@ -59,108 +62,133 @@ type visit struct {
 	bytes  *rate.Limiter
 }
 
-func (st *seat) member() bool { return st != nil && st.visit == nil }
+func (pt *participant) member() bool { return pt != nil && pt.visit == nil }
 
-func (st *seat) vacate(why error) {
-	s, b := st.session, st.binding
-	delete(s.seats, wire.TagOf(b.node.id))
-	if !st.member() {
+func (pt *participant) dismiss(why error) {
+	s, b := pt.session, pt.binding
+	delete(s.participants, wire.TagOf(b.node.id))
+	if !pt.member() {
 		s.visitors--
-	} else if s.edition.has(b.node.id) {
+	} else if s.roster.has(b.node.id) {
 		s.departed[b.node.id] = b.heard
 	}
 	s.used = time.Now()
-	b.seat, st.ended = nil, why
+	b.participant, pt.ended = nil, why
 	b.extend(registerGrace)
-	nudge(st.wake)
+	pt.wake.Notify()
 }
 
-// seatFor returns b's seat, making one if need be.
-func (s *session) seatFor(b *binding, v *visit) *seat {
-	if b.seat != nil && b.seat.session == s {
-		return b.seat
+// participantFor returns b's participant, making one if need be.
+func (s *session) participantFor(b *binding, v *visit) *participant {
+	if b.participant != nil && b.participant.session == s {
+		return b.participant
 	}
-	if b.seat != nil {
-		b.seat.vacate(errBadRequest)
+	if b.participant != nil {
+		b.participant.dismiss(errBadRequest)
 	}
 	id := b.node.id
-	if rival := s.seats[wire.TagOf(id)]; rival != nil {
-		rival.vacate(errCloned)
+	if rival := s.participants[wire.TagOf(id)]; rival != nil {
+		rival.dismiss(errCloned)
 	}
 	if v != nil {
 		s.visitors++
 		b.extend(visitLife)
 	}
-	b.seat = &seat{session: s, binding: b, visit: v, host: id == s.edition.Host().ID}
-	s.seats[wire.TagOf(id)] = b.seat
+	b.participant = &participant{session: s, binding: b, visit: v, admin: s.roster.Role(id) != roster.RoleNone}
+	s.participants[wire.TagOf(id)] = b.participant
 	delete(s.departed, id)
-	return b.seat
+	return b.participant
 }
 
-// hostSeat returns nil if the host is offline.
-func (s *session) hostSeat() *seat { return s.seats[wire.TagOf(s.edition.Host().ID)] }
+// onlineAdmins returns those that are registered.
+func (s *session) onlineAdmins() (admins []*participant) {
+	for _, admin := range s.roster.Admins() {
+		if pt := s.participants[wire.TagOf(admin.ID)]; pt.member() {
+			admins = append(admins, pt)
+		}
+	}
+	return admins
+}
+
+// mayVisit reports whether the holder of a pass has anyone to talk to: any admin, or
+// for an admin's own pass, that one.
+func (s *session) mayVisit(passKey identity.ID) bool {
+	return slices.ContainsFunc(s.onlineAdmins(), func(pt *participant) bool {
+		return s.roster.Role(passKey) == roster.RoleNone || pt.binding.node.id == passKey
+	})
+}
 
 func (s *session) roomToVisit(invite identity.ID) bool {
 	if s.visitors < maxInviteVisitors {
 		return true
 	}
 	same := 0
-	for _, st := range s.seats {
-		if !st.member() && st.visit.invite == invite {
+	for _, pt := range s.participants {
+		if !pt.member() && pt.visit.invite == invite {
 			same++
 		}
 	}
 	return same < maxInviteVisitors && s.visitors < maxVisitors
 }
 
-// adopt makes e the session's roster, and applies it to every seat.
-func (s *session) adopt(e *edition, removes bool) {
-	s.edition = e
+// adopt makes e the session's roster, and applies it to every participant.
+func (s *session) adopt(e *cachedRoster, removes bool) {
+	if s.roster != nil && s.roster.Level() < e.Level() {
+		s.former[s.roster.Level()] = s.roster
+	}
+	s.roster = e
 	if s.fork != nil && e.Head().Covers(s.fork.head) {
 		s.fork = nil
 	}
 	if removes {
-		s.farewells = append(s.farewells, e)
-		s.farewells = slices.Delete(s.farewells, 0, max(0, len(s.farewells)-maxFarewells))
+		s.removals = append(s.removals, e)
+		s.removals = slices.Delete(s.removals, 0, max(0, len(s.removals)-maxRemovals))
 		for id := range s.departed {
 			if !e.has(id) {
 				delete(s.departed, id)
 			}
 		}
 	}
-	for _, st := range s.seats {
-		id := st.binding.node.id
+	admins := make(map[identity.ID]bool)
+	for _, admin := range e.Admins() {
+		admins[admin.ID] = true
+	}
+	for _, pt := range s.participants {
+		id := pt.binding.node.id
+		pt.admin = admins[id]
 		switch admitted := e.has(id); {
-		case admitted && !st.member():
-			st.visit = nil
+		case admitted && pt.level < e.Level():
+			pt.dismiss(errTooOld)
+		case admitted && !pt.member():
+			pt.visit = nil
 			s.visitors--
 		case !admitted && e.Removed(id):
-			st.vacate(ErrRemoved)
-		case !admitted && st.member(): // a restored host does not know it
-			st.vacate(errNotMember)
+			pt.dismiss(ErrRemoved)
+		case !admitted && pt.member(): // a restored host does not know it
+			pt.dismiss(errNotMember)
 		}
-		if !st.untold {
-			st.untold, s.untold = true, append(s.untold, st)
+		if !pt.outdated {
+			pt.outdated, s.outdated = true, append(s.outdated, pt)
 		}
 	}
 }
 
-// farewell returns the edition from which to tell a node of its removal.
-func (s *session) farewell(id identity.ID) *edition {
-	for _, e := range s.farewells {
-		if e.Removed(id) {
+// removalOf returns the roster from which to tell a node of its removal.
+func (s *session) removalOf(id identity.ID) *cachedRoster {
+	for _, e := range s.removals {
+		if e.Removed(id) && e.Level() == s.roster.Level() && slices.Equal(e.Pins(), s.roster.Pins()) {
 			return e
 		}
 	}
-	return s.edition
+	return s.roster
 }
 
 func (s *session) abandoned(now time.Time) bool {
 	life := emptySession
-	if s.edition == nil {
+	if s.roster == nil {
 		life = uploadTimeout
 	}
-	return len(s.seats) == 0 && now.Sub(s.used) > life
+	return len(s.participants) == 0 && now.Sub(s.used) > life
 }
 
 // openSession returns a session, which it adds if the server lacks it. A full
@@ -174,7 +202,7 @@ func (s *Server) openSession(id identity.Session) (*session, error) {
 	if len(s.sessions) == maxSessions {
 		var oldest *session
 		for _, other := range s.sessions {
-			if len(other.seats) == 0 && (oldest == nil || other.used.Before(oldest.used)) {
+			if len(other.participants) == 0 && (oldest == nil || other.used.Before(oldest.used)) {
 				oldest = other
 			}
 		}
@@ -184,8 +212,8 @@ func (s *Server) openSession(id identity.Session) (*session, error) {
 		delete(s.sessions, oldest.id)
 	}
 	s.sessions[id] = &session{
-		id: id, turn: make(chan struct{}, 1), used: time.Now(),
-		seats: make(map[wire.Tag]*seat), departed: make(map[identity.ID]time.Time),
+		id: id, turn: make(chan struct{}, 1), used: time.Now(), former: make(map[roster.Level]*cachedRoster),
+		participants: make(map[wire.Tag]*participant), departed: make(map[identity.ID]time.Time),
 	}
 	return s.sessions[id], nil
 }

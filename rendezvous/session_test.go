@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
-	"tunneld/internal/roster"
-	"tunneld/internal/simnet"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 func TestMembersFindEachOther(t *testing.T) {

@@ -6,34 +6,36 @@ import (
 	"net"
 	"sync/atomic"
 	"time"
+
+	"tunneld/internal/base/task"
 )
 
 // stallAfter is a silence in which QUIC has backed off too far to wait for.
 const stallAfter = 1500 * time.Millisecond
 
-// A suspense is a Client's wait for a handshake, or for the answer to a
+// A replyWait is a Client's wait for a handshake, or for the answer to a
 // registration. It lasts through the pause that follows a timeout.
-type suspense struct {
+type replyWait struct {
 	since atomic.Pointer[time.Time] // its start or the server's last packet; nil if there is no wait
 }
 
-func (s *suspense) begin() { s.since.Store(new(time.Now())) }
-func (s *suspense) end()   { s.since.Store(nil) }
+func (s *replyWait) begin() { s.since.Store(new(time.Now())) }
+func (s *replyWait) end()   { s.since.Store(nil) }
 
-func (s *suspense) heard() {
+func (s *replyWait) heard() {
 	if since := s.since.Load(); since != nil {
 		s.since.CompareAndSwap(since, new(time.Now()))
 	}
 }
 
 // stalls reports whether the present wait, if any, runs into a silence.
-func (s *suspense) stalls(ctx context.Context) bool {
+func (s *replyWait) stalls(ctx context.Context) bool {
 	for since := s.since.Load(); since != nil; since = s.since.Load() {
 		left := stallAfter - time.Since(*since)
 		if left <= 0 {
 			return true
 		}
-		if !sleep(ctx, left, nil) {
+		if !task.Sleep(ctx, left) {
 			break
 		}
 	}
@@ -51,7 +53,7 @@ func (c *Client) awaitStall(ctx context.Context) {
 	for {
 		select {
 		case <-c.config.Mended:
-			if c.suspense.stalls(ctx) {
+			if c.replyWait.stalls(ctx) {
 				return
 			}
 		case <-ctx.Done():

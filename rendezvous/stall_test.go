@@ -19,7 +19,7 @@ func TestHandshakeStartsOverWhenLossEnds(t *testing.T) {
 			time.Sleep(outage)
 
 			w.net.SetLoss(0)
-			nudge(host.mended)
+			host.mended.Notify()
 			assert.NoError(w, host.Ready(w.within(stallAfter+200*time.Millisecond)), outage)
 		})
 	}
@@ -34,10 +34,28 @@ func TestRosterIsPublishedWhenLossEnds(t *testing.T) {
 		time.Sleep(20 * time.Second)
 
 		w.net.SetLoss(0)
-		nudge(host.mended)
+		host.mended.Notify()
 		time.Sleep(500 * time.Millisecond)
-		w.locked(func() { assert.Equal(w, w.roster.Head(), w.server.sessions[w.session].edition.Head()) })
+		w.locked(func() { assert.Equal(w, w.roster.Head(), w.server.sessions[w.session].roster.Head()) })
 	})
+}
+
+func TestAnIdleMemberGetsAnUpdateSoonAfterLossEnds(t *testing.T) {
+	for outage := 5 * time.Second; outage < 25*time.Second; outage += 4 * time.Second {
+		simulate(t, func(w *world) {
+			key := w.admit(identity.NewKey())
+			host, m := w.host(), w.member(key)
+			time.Sleep(2 * deliveryGap)
+			m.machine.BlockUDP(true)
+			w.admit(identity.NewKey())
+			w.publish(host)
+			time.Sleep(outage)
+
+			m.machine.BlockUDP(false)
+			time.Sleep(deliveryGap + 500*time.Millisecond)
+			assert.Equal(w, w.roster.Head(), m.roster.Load().Head(), outage)
+		})
+	}
 }
 
 func TestRegistrationOutlivesLoss(t *testing.T) {
@@ -45,7 +63,7 @@ func TestRegistrationOutlivesLoss(t *testing.T) {
 		host := w.host()
 		conn := host.current().conn
 		time.Sleep(2 * stallAfter)
-		nudge(host.mended)
+		host.mended.Notify()
 		time.Sleep(2 * stallAfter)
 		assert.Same(w, conn, host.current().conn)
 	})

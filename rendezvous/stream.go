@@ -8,8 +8,9 @@ import (
 	"strconv"
 	"sync"
 
-	"tunneld/internal/tally"
-	"tunneld/internal/websock"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/base/task"
+	"tunneld/internal/machine/websock"
 )
 
 func (s *Server) openStreams(config ServerConfig) (err error) {
@@ -42,7 +43,7 @@ func (s *Server) serveStream(ctx context.Context, stream *websock.Conn) {
 	defer cancel()
 	watching.Go(func() {
 		defer stream.Close()
-		for sleep(ctx, registerGrace, nil) {
+		for task.Sleep(ctx, registerGrace) {
 			if !s.isBound(route{stream, stream.Remote()}) {
 				return
 			}

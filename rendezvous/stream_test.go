@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/simnet"
-	"tunneld/internal/underlay"
-	"tunneld/internal/websock"
+	"tunneld/internal/machine/underlay"
+	"tunneld/internal/machine/websock"
+	"tunneld/internal/testing/simnet"
 )
 
 func TestAStreamThatBindsNothingIsClosed(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
 )
 
 const (

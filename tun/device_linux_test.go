@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
-	"tunneld/internal/lab"
+	"tunneld/internal/testing/lab"
 	"tunneld/tun"
 )
 

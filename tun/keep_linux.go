@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
 )
 
 const (

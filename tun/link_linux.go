@@ -10,7 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
 )
 

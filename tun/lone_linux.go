@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tunneld/internal/nonblock"
+	"tunneld/internal/machine/nonblock"
 )
 
 // A loneWriter writes a train, or a packet that has no others to be coalesced with.

@@ -3,7 +3,7 @@ package tun
 import "net/netip"
 
 // Routes say what enters the tunnel besides the session's own ranges. They lose
-// to every network of the main table, and sockets that carry underlay.Mark skip
+// to every network of the main table, and packets with the daemon's mark skip
 // them. The zero value routes nothing.
 type Routes struct {
 	Subnets []netip.Prefix

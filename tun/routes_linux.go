@@ -10,7 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
 )
 
 // Metrics within our tables.
@@ -36,6 +36,13 @@ type route struct {
 	kind   int // RTN_*
 	link   int // for RTN_UNICAST
 	metric int
+	proto  netlink.RouteProtocol
+}
+
+// newRoute returns a route of protocol "kernel", the only kind that
+// systemd-networkd does not remove as foreign.
+func newRoute(to netip.Prefix, kind, link, metric int) route {
+	return route{to, kind, link, metric, unix.RTPROT_KERNEL}
 }
 
 // SetRoutes makes the kernel hold r, and nothing else of this owner's, whichever
@@ -45,6 +52,10 @@ func SetRoutes(owner, iface string, r Routes) error {
 	subnets, exit, err := r.entries(iface)
 	if err != nil {
 		return err
+	}
+	if len(subnets)+len(exit) > 0 {
+		gateways := onlinkGateways()
+		subnets, exit = spare(gateways, subnets), spare(gateways, exit)
 	}
 	// Subnets and exits have a table each, so that one session's exit never
 	// hides another's subnets.
@@ -59,10 +70,10 @@ func SetRoutes(owner, iface string, r Routes) error {
 func (r Routes) entries(iface string) (subnets, exit []route, err error) {
 	if r.Block {
 		for _, p := range linkScoped {
-			exit = append(exit, route{p, unix.RTN_THROW, 0, blockMetric})
+			exit = append(exit, newRoute(p, unix.RTN_THROW, 0, blockMetric))
 		}
 		for _, p := range defaults {
-			exit = append(exit, route{p, unix.RTN_UNREACHABLE, 0, blockMetric})
+			exit = append(exit, newRoute(p, unix.RTN_UNREACHABLE, 0, blockMetric))
 		}
 	}
 	if len(r.Subnets) == 0 && !r.Default {
@@ -73,14 +84,40 @@ func (r Routes) entries(iface string) (subnets, exit []route, err error) {
 		return nil, nil, fmt.Errorf("look for interface %s: %w", iface, err)
 	}
 	for _, p := range r.Subnets {
-		subnets = append(subnets, route{p, unix.RTN_UNICAST, link.Attrs().Index, tunnelMetric})
+		subnets = append(subnets, newRoute(p, unix.RTN_UNICAST, link.Attrs().Index, tunnelMetric))
 	}
 	if r.Default {
 		for _, p := range defaults {
-			exit = append(exit, route{p, unix.RTN_UNICAST, link.Attrs().Index, tunnelMetric})
+			exit = append(exit, newRoute(p, unix.RTN_UNICAST, link.Attrs().Index, tunnelMetric))
 		}
 	}
 	return subnets, exit, nil
+}
+
+// onlinkGateways returns the IPv4 routers that are on the LAN, though in none of
+// its networks. Were they routed into the tunnel, strict rp_filter would refuse
+// their ARP requests.
+func onlinkGateways() (gateways []netip.Addr) {
+	routes, _ := listRoutes(unix.RT_TABLE_MAIN) // a block must not wait for this
+	for _, r := range routes {
+		for _, hop := range append(r.MultiPath, &netlink.NexthopInfo{Gw: r.Gw, Flags: r.Flags}) {
+			if gateway, ok := netip.AddrFromSlice(hop.Gw.To4()); ok && hop.Flags&unix.RTNH_F_ONLINK != 0 {
+				gateways = append(gateways, gateway)
+			}
+		}
+	}
+	return gateways
+}
+
+// spare leaves the given addresses to the main table.
+func spare(addrs []netip.Addr, routes []route) []route {
+	for _, addr := range addrs {
+		throw := newRoute(netip.PrefixFrom(addr, addr.BitLen()), unix.RTN_THROW, 0, blockMetric)
+		if !slices.Contains(routes, throw) && slices.ContainsFunc(routes, func(r route) bool { return r.to.Contains(addr) }) {
+			routes = append(routes, throw)
+		}
+	}
+	return routes
 }
 
 // A table is a routing table, and the priority of the rule that leads to it.
@@ -125,7 +162,7 @@ func (t table) list() (routes []route, err error) {
 		if r.Type != unix.RTN_UNICAST {
 			r.LinkIndex = 0 // IPv6 reports loopback
 		}
-		routes = append(routes, route{to, r.Type, r.LinkIndex, r.Priority})
+		routes = append(routes, route{to, r.Type, r.LinkIndex, r.Priority, r.Protocol})
 	}
 	return routes, nil
 }
@@ -138,7 +175,7 @@ func listRoutes(table int) ([]netlink.Route, error) {
 }
 
 func (t table) encode(r route) *netlink.Route {
-	return &netlink.Route{Table: t.number, Dst: ipNet(r.to), Type: r.kind, LinkIndex: r.link, Priority: r.metric}
+	return &netlink.Route{Table: t.number, Dst: ipNet(r.to), Type: r.kind, LinkIndex: r.link, Priority: r.metric, Protocol: r.proto}
 }
 
 // OwnNetworks returns the networks that win over Routes: those of the main table.

@@ -3,12 +3,14 @@ package tun
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"tunneld/internal/underlay"
+	"tunneld/internal/base/fwmark"
+	"tunneld/internal/machine/underlay"
 )
 
 // The priorities of our rules. Every tunneld on the machine shares those at the
@@ -18,10 +20,6 @@ const (
 	subnetPriority
 	exitPriority
 )
-
-// probePriority is that of the rule by which the firewall asks an exit's table
-// whether it still leads into the tunnel.
-const probePriority = sharedPriority - 1
 
 // maxSparedPorts bounds the rules that spareSessions adds for one family.
 const maxSparedPorts = 64
@@ -50,6 +48,13 @@ func addRule(rule *netlink.Rule) error {
 	return fmt.Errorf("add a routing rule: %w", err)
 }
 
+func deleteRule(rule *netlink.Rule) error {
+	if err := netlink.RuleDel(rule); err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("remove a routing rule: %w", err)
+	}
+	return nil
+}
+
 // setRules leads unmarked packets to t, or stops doing so.
 func (t table) setRules(wanted bool) error {
 	for _, family := range families {
@@ -57,48 +62,45 @@ func (t table) setRules(wanted bool) error {
 		if err != nil {
 			return err
 		}
-		present := slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Table == t.number && r.Priority == t.priority })
+		ours := t.rule(family)
+		stale := slices.DeleteFunc(slices.Clone(rules), func(r netlink.Rule) bool { return r.Table != t.number || wanted && sameRule(r, *ours) })
+		present := slices.ContainsFunc(rules, func(r netlink.Rule) bool { return sameRule(r, *ours) })
 		sparesLAN := slices.ContainsFunc(rules, func(r netlink.Rule) bool {
 			return r.Priority == sharedPriority && r.SuppressPrefixlen == widestNetwork-1
 		})
-		switch {
-		case wanted && (!present || !sparesLAN):
-			err = t.addRules(family)
-		case present && !wanted:
-			err = t.deleteRules(family)
+		if wanted && (!present || !sparesLAN) {
+			if err := errors.Join(spareLAN(family), spareSessions(family), addRule(ours)); err != nil {
+				return err
+			}
 		}
-		if err != nil {
-			return err
+		// Rules for another mark, or of an earlier release, go only now that ours holds.
+		for _, r := range stale {
+			old := newRule(family, r.Priority, t.number)
+			old.Mark, old.Mask = r.Mark, r.Mask
+			if err := deleteRule(old); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (t table) addRules(family int) error {
-	// The kernel itself lets the LAN win, so that holds through every change of
-	// network, and with no daemon running.
+func (t table) rule(family int) *netlink.Rule {
+	rule, mark := newRule(family, t.priority, t.number), uint32(fwmark.Current())
+	rule.Mark, rule.Mask, rule.Invert = mark, &mark, true
+	return rule
+}
+
+func sameRule(a, b netlink.Rule) bool {
+	return a.Table == b.Table && a.Priority == b.Priority && a.Mark == b.Mark && reflect.DeepEqual(a.Mask, b.Mask)
+}
+
+// spareLAN has the kernel itself let the LAN win, so that holds through every
+// change of network, and with no daemon running.
+func spareLAN(family int) error {
 	lan := newRule(family, sharedPriority, unix.RT_TABLE_MAIN)
 	lan.SuppressPrefixlen = widestNetwork - 1
-	ours := newRule(family, t.priority, t.number)
-	ours.Mark, ours.Invert = underlay.Mark, true
-	return errors.Join(addRule(lan), spareSessions(family), t.addProbeRule(family), addRule(ours))
-}
-
-func (t table) addProbeRule(family int) error {
-	if t.priority != exitPriority {
-		return nil
-	}
-	probe := newRule(family, probePriority, t.number)
-	probe.Mark = underlay.ExitMark
-	return addRule(probe)
-}
-
-func (t table) deleteRules(family int) error {
-	err := netlink.RuleDel(newRule(family, probePriority, t.number))
-	if errors.Is(err, unix.ENOENT) {
-		err = nil
-	}
-	return errors.Join(err, netlink.RuleDel(newRule(family, t.priority, t.number)))
+	return addRule(lan)
 }
 
 // spareSessions keeps the TCP ports that are serving someone on the main table.
@@ -148,8 +150,8 @@ func dropSharedRules() error {
 			if r.Priority != sharedPriority || r.Protocol != unix.RTPROT_KERNEL {
 				continue
 			}
-			if err := netlink.RuleDel(newRule(family, sharedPriority, unix.RT_TABLE_MAIN)); err != nil && !errors.Is(err, unix.ENOENT) {
-				return fmt.Errorf("remove a routing rule: %w", err)
+			if err := deleteRule(newRule(family, sharedPriority, unix.RT_TABLE_MAIN)); err != nil {
+				return err
 			}
 		}
 	}

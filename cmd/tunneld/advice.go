@@ -9,15 +9,15 @@ import (
 // which show that it is for someone on another machine.
 var quotedCommand = regexp.MustCompile("(to run |host can [a-z ]+)?`(?:sudo )?tunneld ([a-z-]+)[^`]*`( on | there)?")
 
-// An audience is what it takes for a quoted command to reach the same daemon as
+// A commandPrefix is what it takes for a quoted command to reach the same daemon as
 // the command that printed it.
-type audience struct {
+type commandPrefix struct {
 	rootless bool // with sudo it would reach the machine's daemon, not the user's own
 	instance instance
 }
 
-// advise fits the commands that text quotes to the audience.
-func (a audience) advise(text string) string {
+// advise fits the commands that text quotes to this daemon.
+func (a commandPrefix) advise(text string) string {
 	if a.rootless {
 		text = strings.ReplaceAll(text, "`sudo tunneld ", "`tunneld ")
 	}

@@ -15,6 +15,6 @@ func TestAdviceNamesTheInstance(t *testing.T) {
 		"ask the host to run `tunneld invite` again",
 		"Waiting for `tunneld send FILE nas`.",
 	} {
-		assert.Equal(t, want, audience{instance: "work"}.advise(strings.ReplaceAll(want, " --instance work", "")))
+		assert.Equal(t, want, commandPrefix{instance: "work"}.advise(strings.ReplaceAll(want, " --instance work", "")))
 	}
 }

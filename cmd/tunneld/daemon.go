@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tunneld/internal/base/settings"
 	"tunneld/internal/daemon"
-	"tunneld/internal/settings"
 	"tunneld/tun"
 )
 
@@ -53,7 +53,7 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 	logger := a.logFlag(cmd)
 	config.Level = &a.level
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		config.Socket, config.StateDir = a.socket, a.stateDir
+		config.Version, config.Socket, config.StateDir = buildVersion().Version, a.socket, a.stateDir
 		config.Machine, config.Log = daemon.System(offloads), logger()
 		config.Overrides = settings.Values{}
 		if noPortMap {

@@ -8,8 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"tunneld/internal/api"
-	"tunneld/internal/doctor"
-	"tunneld/internal/underlay"
+	"tunneld/internal/feature/doctor"
+	"tunneld/internal/feature/status"
+	"tunneld/internal/machine/underlay"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -47,11 +48,11 @@ func (a *app) diagnose(ctx context.Context) (api.Diagnosis, error) {
 	if api.CodeOf(err) != api.CodeNoDaemon {
 		return diagnosis, err
 	}
-	absent := doctor.Fail(api.TopicDaemon, "Start one with `sudo tunneld up`.",
+	absent := doctor.Fail(doctor.TopicDaemon, "Start one with `sudo tunneld up`.",
 		"No daemon is running at %s, so UDP, NAT and servers were not tested.", a.socket)
 	absent.Fix = strings.Join(append([]string{absent.Fix}, a.blockAdvice()...), " ")
 	addresses := doctor.Addresses(underlay.System(underlay.Options{}).Addrs())
-	return api.Diagnosis{Findings: append([]api.Finding{absent}, addresses...)}, nil
+	return status.Diagnosis(append([]doctor.Finding{absent}, addresses...)), nil
 }
 
 func printDiagnosis(p *printer, diagnosis api.Diagnosis) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -25,7 +26,14 @@ interface needs none of this.`,
   tunneld expose list
   tunneld expose remove 80`,
 	})
-	cmd.AddCommand(&cobra.Command{
+	remove := a.exposureCommand(api.Unexpose, "PORT", &cobra.Command{
+		Use:   "remove PORT[:LOCALPORT]",
+		Short: "Stop exposing a port",
+		Long: `Stop exposing a port, and end the connections that peers have to it. With
+LOCALPORT, do so only if the port leads there.`,
+		Example: "  tunneld expose remove 80",
+	})
+	cmd.AddCommand(remove, &cobra.Command{
 		Use:     "list",
 		Short:   "List the exposed ports",
 		Long:    "List the ports that peers can reach, and the local port behind each.",
@@ -38,12 +46,7 @@ interface needs none of this.`,
 			}
 			return report(a, list, printExposed)
 		},
-	}, a.exposureCommand(api.Unexpose, "PORT", &cobra.Command{
-		Use:     "remove PORT",
-		Short:   "Stop exposing a port",
-		Long:    "Stop exposing a port, and end the connections that peers have to it.",
-		Example: "  tunneld expose remove 80",
-	}))
+	})
 	return cmd
 }
 
@@ -55,7 +58,12 @@ func (a *app) exposureCommand(route api.Route[api.Exposure, api.Exposed], arg st
 		exposure, err = parseExposure(args[0])
 		return err
 	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if route == api.Unexpose && strings.Contains(args[0], ":") {
+			if err := a.checkLeadsTo(cmd.Context(), exposure); err != nil {
+				return err
+			}
+		}
 		list, err := route.Call(cmd.Context(), a.client(), exposure)
 		if err != nil {
 			return err
@@ -63,6 +71,18 @@ func (a *app) exposureCommand(route api.Route[api.Exposure, api.Exposed], arg st
 		return report(a, list, printExposed)
 	}
 	return cmd
+}
+
+// checkLeadsTo refuses an exposure whose port leads elsewhere.
+func (a *app) checkLeadsTo(ctx context.Context, named api.Exposure) error {
+	list, err := api.ListExposed.Call(ctx, a.client(), api.None{})
+	for _, e := range list.Ports {
+		if e.Port == named.Port && e != named {
+			return fmt.Errorf("port %d leads to localhost:%d, not to %d, so it stays exposed; remove it with `tunneld expose remove %[1]d`",
+				e.Port, e.LocalPort, named.LocalPort)
+		}
+	}
+	return err
 }
 
 func parseExposure(text string) (e api.Exposure, err error) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -10,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"tunneld/internal/machine/websock"
 )
 
 // A value is a flag that a function parses, so that a bad one is wrong usage.
@@ -52,26 +55,27 @@ func between[T int | uint16](low, high T) func(string) (T, error) {
 
 var (
 	parsePort   = between[uint16](1, math.MaxUint16)
-	leadingDays = regexp.MustCompile(`^([0-9.]+)d(.*)$`)
+	leadingDays = regexp.MustCompile(`^(?:([0-9.]+)w)?(?:([0-9.]+)d)?(.*)$`)
 	hostName    = regexp.MustCompile(`^(?i)([a-z0-9_-]{1,63}\.)*[a-z0-9_-]*[a-z][a-z0-9_-]*\.?$`)
 )
 
 // maxDuration keeps every time that follows from a flag far from overflow.
 const maxDuration = 36500 * day
 
-// parseDuration reads Go's durations, which may begin with days.
+// parseDuration reads Go's durations, which may begin with weeks and days.
 func parseDuration(text string) (time.Duration, error) {
-	days, rest := "0", strings.ToLower(text)
-	if m := leadingDays.FindStringSubmatch(rest); m != nil {
-		days, rest = m[1], "0s"+m[2]
+	weeks, days, rest := "0", "0", strings.ToLower(text)
+	if m := leadingDays.FindStringSubmatch(rest); m != nil && m[3] != rest {
+		weeks, days, rest = cmp.Or(m[1], "0"), cmp.Or(m[2], "0"), "0s"+m[3]
 	}
+	hourPerWeek, errWeeks := time.ParseDuration(weeks + "h")
 	hourPerDay, errDays := time.ParseDuration(days + "h")
 	d, err := time.ParseDuration(rest)
-	if errDays != nil || err != nil {
+	if errWeeks != nil || errDays != nil || err != nil {
 		return 0, errors.New("want a time such as 30m, 12h or 7d")
 	}
-	total := 24*hourPerDay + d
-	if hourPerDay > maxDuration/24 || d > maxDuration || total <= 0 || total > maxDuration {
+	total := 7*24*hourPerWeek + 24*hourPerDay + d
+	if hourPerWeek > maxDuration/(7*24) || hourPerDay > maxDuration/24 || d > maxDuration || total <= 0 || total > maxDuration {
 		return 0, fmt.Errorf("want more than nothing and at most %dd", maxDuration/day)
 	}
 	return total, nil
@@ -81,15 +85,23 @@ func parseDuration(text string) (time.Duration, error) {
 func checkHosts(hosts []string) error {
 	for i, host := range hosts {
 		host = strings.TrimSpace(host)
-		if hosts[i] = host; checkHostPort(host) == nil {
+		hosts[i] = host
+		advertised, err := websock.ParseAdvertisement([]string{host})
+		if err != nil {
+			return fmt.Errorf("--advertise: %w", err)
+		}
+		switch {
+		case len(advertised.Fronts) > 0:
+			host = advertised.Hosts[0]
+		case checkHostPort(host) == nil:
 			host, _, _ = net.SplitHostPort(host)
-		} else {
+		default:
 			host = strings.Trim(host, "[]")
 			hosts[i] = host
 		}
 		addr, err := netip.ParseAddr(host)
 		if isAddr := err == nil && !addr.IsUnspecified(); !isAddr && !hostName.MatchString(host) {
-			return fmt.Errorf("--advertise takes a name or an address that others can reach, with or without a port, not %q", hosts[i])
+			return fmt.Errorf("--advertise takes a name or an address that others can reach, with or without a port, or an https:// URL, not %q", hosts[i])
 		}
 	}
 	return nil

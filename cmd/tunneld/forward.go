@@ -17,7 +17,8 @@ import (
 	"golang.org/x/term"
 
 	"tunneld/internal/api"
-	"tunneld/internal/splice"
+	"tunneld/internal/base/splice"
+	"tunneld/internal/base/task"
 )
 
 // acceptPause is the wait after a failure to accept, as for want of descriptors.
@@ -93,7 +94,7 @@ func (a *app) forward(ctx context.Context, listen string, target api.DialRequest
 	for ctx.Err() == nil {
 		if conn, err := listener.Accept(); err != nil {
 			complain(err)
-			_ = sleep(ctx, acceptPause) // the loop sees the end
+			task.Sleep(ctx, acceptPause)
 		} else {
 			carrying.Go(func() { complain(a.carry(ctx, conn.(*net.TCPConn), target)) })
 		}
@@ -183,13 +184,4 @@ func (a *app) nc(ctx context.Context, target api.DialRequest) error {
 		}
 	}
 	return unsent
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/compat"
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/compat"
+	"tunneld/internal/testing/simnet"
 	"tunneld/rendezvous"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tunneld/internal/api"
-	"tunneld/internal/guest"
+	"tunneld/internal/feature/guests/guest"
 )
 
 // A guestReport is a new guest, and the only copy of its private key.
@@ -38,8 +38,8 @@ func (a *app) guestAddCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "add NAME",
 		Short: "Add a guest, and print its WireGuard configuration",
-		Long: `Add a guest, with its own addresses, name and rights under the policy. Only the
-host can. The guest must be able to reach its gateway, which sees its traffic.
+		Long: `Add a guest, with its own addresses, name and rights under the policy. Only a full
+admin can. The guest must be able to reach its gateway, which sees its traffic.
 
 A file in wg-quick's format goes to stdout, and all else to stderr. It holds the
 guest's private key, which is stored nowhere and cannot be shown again.`,
@@ -58,14 +58,17 @@ guest's private key, which is stored nowhere and cannot be shown again.`,
 			if err := a.showGuest(added, key, withQR); err != nil {
 				return fmt.Errorf("%w; the key is lost, so run `sudo tunneld members remove %s` and add it again", err, added.Name)
 			}
+			a.warnOfTests(added.FailingTests)
 			return nil
 		},
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&withQR, "qr", false, "also draw the configuration as a QR code, on stderr")
-	flags.StringVar(&req.Via, "via", "", "`member` to be the gateway (default the host)")
+	flags.StringVar(&req.Via, "via", "", "`member` to be the gateway (default this machine)")
 	flags.StringVar(&req.Endpoint, "endpoint", "", "`host[:port]` at which the guest reaches the gateway (default its public address)")
 	flags.StringSliceVar(&req.Tags, "tag", nil, "`tag` for the guest; may be repeated")
+	flags.Var(parsed(&req.User, "", parseOwner), "user", "`email` of the person who owns the guest; moves the session to level 2")
+	forceLevelFlag(cmd, &req.Force)
 	return cmd
 }
 

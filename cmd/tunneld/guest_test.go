@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/guest"
+	"tunneld/internal/feature/guests/guest"
 )
 
 func TestGuestAddPrintsTheFileAloneAndSendsOnlyThePublicKey(t *testing.T) {

@@ -116,7 +116,7 @@ func (i instance) port(stateDir string, isFree func(uint16) bool) (uint16, error
 }
 
 func readPort(path string) (uint16, error) {
-	text, err := os.ReadFile(path)
+	text, err := readTextFile(path)
 	if err != nil {
 		return 0, err
 	}

@@ -15,16 +15,18 @@ func (a *app) inviteCommand() *cobra.Command {
 	var req api.InviteRequest
 	cmd := &cobra.Command{
 		Use:   "invite",
-		Short: "Make an invite, on the session's host",
+		Short: "Make an invite, on the host or another full admin",
 		Long: `Make an invite with which machines join this session by "tunneld up INVITE".
-Only the host can. Anyone who has the invite can join until it expires or is
+Any admin that is on redeems it. Whoever has it can join until it expires or is
 used up, so send it as you would a password. It cannot be shown again.
 
-The invite alone goes to stdout, and its terms to stderr.`,
+The invite alone goes to stdout, and its terms to stderr. --user, --lasts and
+--approve move the session to level 2: see "tunneld level".`,
 		Example: `  sudo tunneld invite
   sudo tunneld invite --uses 20 --ttl 7d
   sudo tunneld invite --name db1 --tag db
   sudo tunneld invite --uses 1000 --ephemeral --tag ci
+  sudo tunneld invite --user sam@example.com --lasts 2w
   sudo tunneld invite | ssh root@nas tunneld up -`,
 		Args: noCommand,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -34,7 +36,8 @@ The invite alone goes to stdout, and its terms to stderr.`,
 			}
 			return report(a, inv, func(p *printer, inv api.Invite) {
 				p.line("%s", inv.Text)
-				a.stderr.paragraph(inviteTerms(inv)...)
+				a.stderr.paragraph(append(inviteTerms(inv), joinerTerms(req)...)...)
+				a.warnOfTests(inv.FailingTests)
 			})
 		},
 	}
@@ -42,6 +45,10 @@ The invite alone goes to stdout, and its terms to stderr.`,
 	cmd.Flags().StringVar(&req.Name, "name", "", "`name` of the machine that joins (default its own choice)")
 	cmd.Flags().StringSliceVar(&req.Tags, "tag", nil, "`tag` for the machines that join; may be repeated")
 	cmd.Flags().BoolVar(&req.Ephemeral, "ephemeral", false, "remove the machines that join once they have been offline for 10 minutes")
+	cmd.Flags().Var(parsed(&req.User, "", parseOwner), "user", "`email` of the person who owns the machines that join")
+	cmd.Flags().Var(parsed(&req.Lasts, "", parseDuration), "lasts", "`time` from joining until a machine's access ends, such as 12h, 7d or 2w")
+	cmd.Flags().BoolVar(&req.Approve, "approve", false, "hold each machine that joins until \"tunneld members approve\"")
+	forceLevelFlag(cmd, &req.Force)
 	cmd.AddCommand(a.inviteListCommand(), a.inviteRevokeCommand())
 	return cmd
 }
@@ -51,6 +58,16 @@ func inviteFlags(cmd *cobra.Command, req *api.InviteRequest, preset api.InviteRe
 		"uses", "`number` of machines that may join with the invite")
 	cmd.Flags().Var(parsed(&req.TTL, fmt.Sprintf("%gh", preset.TTL.Hours()), parseDuration),
 		"ttl", "`time` until the invite expires, such as 30m, 12h or 7d")
+}
+
+func joinerTerms(req api.InviteRequest) (terms []string) {
+	if req.Lasts > 0 {
+		terms = append(terms, fmt.Sprintf("A machine's access ends %s after it joins.", roughly(req.Lasts)))
+	}
+	if req.Approve {
+		terms = append(terms, "A machine that joins carries no traffic until `tunneld members approve NAME`.")
+	}
+	return terms
 }
 
 func inviteTerms(inv api.Invite) []string {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -27,15 +28,27 @@ func printInvites(p *printer, list api.Invites) {
 	var rows [][]cell
 	for _, inv := range list.Invites {
 		expires, kind := "", ""
-		if inv.State == api.InviteOpen {
+		if inv.State == api.InviteOpen && !inv.Expires.IsZero() {
 			expires = "in " + roughly(time.Until(inv.Expires))
 		}
 		if inv.Ephemeral {
 			kind = "ephemeral"
 		}
-		rows = append(rows, plainCells(inv.ID, string(inv.State), fmt.Sprintf("%d of %d", inv.Used, inv.Uses), expires, inv.Name, strings.Join(inv.Tags, ","), kind))
+		used := fmt.Sprintf("%d of %d", inv.Used, inv.Uses)
+		if inv.Needs != "" {
+			used, kind = strconv.Itoa(inv.Used), "needs a "+string(inv.Needs)
+		}
+		lasts, approval := "", ""
+		if inv.Lasts > 0 {
+			lasts = roughly(inv.Lasts)
+		}
+		if inv.Approve {
+			approval = "needed"
+		}
+		rows = append(rows, plainCells(inv.ID, string(inv.State), used, expires, inv.Name,
+			inv.User, lasts, approval, strings.Join(inv.Tags, ","), kind))
 	}
-	p.table([]string{"ID", "STATE", "USED", "EXPIRES", "NAME", "TAGS", "KIND"}, rows)
+	p.table(withoutEmpty([]string{"ID", "STATE", "USED", "EXPIRES", "NAME", "USER", "LASTS", "APPROVAL", "TAGS", "KIND"}, rows, "USER", "LASTS", "APPROVAL"))
 }
 
 func (a *app) inviteRevokeCommand() *cobra.Command {

@@ -12,12 +12,13 @@ func (a *app) leaveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "leave",
 		Short: "Give up the membership",
-		Long: `Tell the host, take the tunnel down, and forget the session and this machine's
-key. If the host cannot be reached, the machine leaves all the same, and says
-so. Coming back takes a new invite; "tunneld down" only pauses.
+		Long: `Tell an admin, take the tunnel down, and forget the session and this machine's
+key. If no admin can be reached, a member leaves all the same, and says so. Coming
+back takes a new invite; "tunneld down" only pauses.
 
-The host's key is the only one that can change the session. Save it with
-"tunneld backup" before the host leaves.`,
+A full admin leaves only once another has taken over from it, and the host only
+once there is also a recovery key. To move either to another machine, save it with
+"tunneld backup", and leave with --force.`,
 		Example: "  sudo tunneld leave",
 		Args:    takes(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -31,7 +32,7 @@ The host's key is the only one that can change the session. Save it with
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&req.Force, "force", false, "leave even as the host of a session that has other members")
-	cmd.Flags().BoolVar(&req.Local, "local", false, "do not tell the host: for a cloned machine whose original stays a member")
+	cmd.Flags().BoolVar(&req.Force, "force", false, "as a full admin, leave at once and stay listed, even if the members depend on it")
+	cmd.Flags().BoolVar(&req.Local, "local", false, "tell no admin: for a cloned machine whose original stays a member")
 	return cmd
 }

@@ -25,7 +25,7 @@ func TestAnOversizedBackupIsRefused(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "backup")
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
 	require.NoError(t, os.Truncate(path, api.MaxBackup+1))
-	_, err := readBackup(path)
+	_, _, err := readBackup(t.Context(), path, nil)
 	assert.ErrorContains(t, err, "more than 64 MiB")
 }
 
@@ -48,7 +48,7 @@ func FuzzFlagValues(f *testing.F) {
 
 func TestEveryLimitNamesATestThatExists(t *testing.T) {
 	module, sources := os.DirFS("../.."), map[string]string{} // by the name of the folder
-	for _, pattern := range []string{"*/*_test.go", "*/*/*_test.go"} {
+	for _, pattern := range []string{"*/*_test.go", "*/*/*_test.go", "*/*/*/*_test.go", "*/*/*/*/*_test.go"} {
 		files, err := fs.Glob(module, pattern)
 		require.NoError(t, err)
 		for _, file := range files {

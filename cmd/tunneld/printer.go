@@ -20,7 +20,7 @@ import (
 type printer struct {
 	w      io.Writer
 	colour bool
-	audience
+	commandPrefix
 	size func() (width, height int) // nil unless w is a terminal that can be drawn on
 	wrap int                        // the width of paragraphs; 0 for any
 	err  error                      // the first failed write

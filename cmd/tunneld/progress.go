@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/term"
 
-	"tunneld/internal/transfer"
+	"tunneld/internal/feature/files/transfer"
 )
 
 const (

@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"tunneld/internal/api"
-	"tunneld/internal/transfer"
+	"tunneld/internal/base/task"
+	"tunneld/internal/feature/files/transfer"
 )
 
 // receivePatience is how long receive waits for an interrupted sender.
@@ -102,7 +103,8 @@ func (a *app) awaitSender(ctx context.Context, sender api.Partner) (*api.Stream,
 		if stream, _, err := api.Receive.Open(ctx, a.client(), api.ReceiveRequest{From: sender.ID}); err == nil {
 			return stream, nil
 		}
-		if err := sleep(ctx, retryPause); errors.Is(err, context.DeadlineExceeded) {
+		task.Sleep(ctx, retryPause)
+		if err := ctx.Err(); errors.Is(err, context.DeadlineExceeded) {
 			return nil, fmt.Errorf("%s did not come back; what arrived is kept, so receive and send again to resume", sender.Peer)
 		} else if err != nil {
 			return nil, err

@@ -12,9 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tunneld/internal/metrics"
-	"tunneld/internal/tally"
-	"tunneld/internal/underlay"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/feature/metrics"
+	"tunneld/internal/machine/underlay"
+	"tunneld/internal/machine/websock"
 	"tunneld/rendezvous"
 )
 
@@ -29,7 +30,9 @@ to "tunneld up --host --rendezvous". The locator holds the token that permits
 hosting here, so keep it private; invites leave the token out.
 
 Members whose UDP is blocked come by TCP, to the first port's number. Strict
-networks and most proxies let them out only to --listen-tcp :443.`
+networks and most proxies let them out only to --listen-tcp :443. If a web
+server has that port, have it pass /v1/stream to --listen-tcp, as HTTP or HTTPS,
+and give its URL to --advertise.`
 
 type rendezvousReport struct {
 	Locator string   `json:"locator"`
@@ -37,6 +40,8 @@ type rendezvousReport struct {
 	Ports   []uint16 `json:"udp_ports"`
 	TCPPort uint16   `json:"tcp_port"`
 	LANOnly bool     `json:"lan_only"`
+
+	fronts []string // the web servers, as host:port, that pass streams to TCPPort
 }
 
 func (a *app) rendezvousCommand() *cobra.Command {
@@ -50,7 +55,8 @@ func (a *app) rendezvousCommand() *cobra.Command {
 		Short: "Run a rendezvous server on its own",
 		Long:  rendezvousHelp,
 		Example: `  sudo tunneld rendezvous
-  tunneld rendezvous --state-dir ~/rendezvous --advertise meet.example.com`,
+  tunneld rendezvous --state-dir ~/rendezvous --advertise meet.example.com
+  sudo tunneld rendezvous --listen-tcp 127.0.0.1:8443 --advertise https://meet.example.com`,
 		Args:    takes(),
 		PreRunE: func(*cobra.Command, []string) error { return checkHosts(hosts) },
 	}
@@ -68,7 +74,7 @@ func (a *app) rendezvousCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&config.Open, "open", false, "let anyone host a session here, without the locator's token")
-	flags.StringSliceVar(&hosts, "advertise", nil, "`host` name or address to put in the locator; may be repeated (default this machine's addresses)")
+	flags.StringSliceVar(&hosts, "advertise", nil, "`host` name, address or https:// URL to put in the locator; may be repeated (default this machine's addresses)")
 	flags.Var(parsed(&config.Port, "6108", between[uint16](1, math.MaxUint16-1)), "port", "UDP `port`; the next one is used too")
 	relayFlags(cmd, &config.ListenTCP, &config.RelayLimit)
 	metricsFlag(cmd, &metricsAt)
@@ -76,7 +82,11 @@ func (a *app) rendezvousCommand() *cobra.Command {
 }
 
 func (a *app) serveRendezvous(ctx context.Context, config rendezvous.ServerConfig, hosts []string, metricsAt string) (err error) {
-	result := rendezvousReport{Hosts: hosts, Ports: []uint16{config.Port, config.OtherPort}}
+	advertised, err := websock.ParseAdvertisement(hosts)
+	if err != nil {
+		return err
+	}
+	result := rendezvousReport{Hosts: advertised.Hosts, Ports: []uint16{config.Port, config.OtherPort}}
 	if len(hosts) == 0 {
 		if result.Hosts, result.LANOnly = ownHosts(config.Network.Addrs()); len(result.Hosts) == 0 {
 			return errors.New("this machine has no address to put in the locator; connect it to a network, or give --advertise")
@@ -102,12 +112,19 @@ func (a *app) serveRendezvous(ctx context.Context, config rendezvous.ServerConfi
 	}
 	defer stopMetrics()
 	result.TCPPort = server.TCPPort()
-	result.Locator = server.Locator(result.Hosts...).String()
+	locator := server.Locator(result.Hosts...)
+	if len(advertised.Fronts) > 0 {
+		locator.Server.TCP = advertised.Fronts
+	}
+	result.Locator, result.fronts = locator.String(), advertised.Fronts
 	if err := folder.write("locator", result.Locator); err != nil {
 		return err
 	}
 	if err := report(a, result, a.printRendezvous); err != nil {
 		return err
+	}
+	if warning := advertised.Warning(config.ListenTCP); warning != "" {
+		a.stderr.paragraph(warning)
 	}
 	defer a.supervise(ctx, config.Log, func(ctx context.Context) error { return checkRendezvous(ctx, server.Port()) })()
 	<-ctx.Done()
@@ -133,9 +150,14 @@ func ownHosts(addrs []netip.Prefix) (hosts []string, lanOnly bool) {
 
 func (a *app) printRendezvous(p *printer, result rendezvousReport) {
 	p.line("%s", result.Locator)
+	firewall := "Open these ports in any firewall."
+	if len(result.fronts) > 0 {
+		firewall = fmt.Sprintf("Open the UDP ports in any firewall, and have the web server at %s pass /v1/stream to the TCP port.",
+			strings.Join(result.fronts, " and "))
+	}
 	a.stderr.paragraph(
-		fmt.Sprintf("Listening on UDP %d and %d and TCP %d as %s. Open these ports in any firewall.",
-			result.Ports[0], result.Ports[1], result.TCPPort, strings.Join(result.Hosts, ", ")),
+		fmt.Sprintf("Listening on UDP %d and %d and TCP %d as %s. %s",
+			result.Ports[0], result.Ports[1], result.TCPPort, strings.Join(result.Hosts, ", "), firewall),
 		"Host a session through it with `tunneld up --host --rendezvous LOCATOR`.")
 	if result.LANOnly {
 		a.stderr.paragraph("This machine has no public address, so the locator works only on its own network. " +

@@ -51,7 +51,7 @@ func (f serverFolder) write(name, line string) error {
 // seed and then the ID in hex, so that a changed digit cannot pass for another key.
 func (f serverFolder) key() (identity.Key, error) {
 	path := filepath.Join(f.dir, serverKeyName)
-	text, err := os.ReadFile(path)
+	text, err := readTextFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		key := identity.NewKey()
 		return key, f.write(serverKeyName, formatKey(key))

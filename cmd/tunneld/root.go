@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	defaultSocket   = "/run/tunneld/tunneld.sock"
+	defaultSocket   = api.DefaultSocket
 	defaultStateDir = "/var/lib/tunneld"
 )
 
@@ -55,6 +55,7 @@ The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 
 	root.AddCommand(
+		a.adminsCommand(),
 		a.backupCommand(),
 		a.connectCommand(),
 		a.daemonCommand(),
@@ -62,25 +63,32 @@ The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
 		a.downCommand(),
 		a.exitNodeCommand(),
 		a.exposeCommand(),
+		a.flowsCommand(),
 		a.forwardCommand(),
 		a.guestCommand(),
 		a.inviteCommand(),
 		a.leaveCommand(),
+		a.levelCommand(),
 		a.logCommand(),
+		a.loginCommand(),
 		a.membersCommand(),
 		a.ncCommand(),
 		a.pingCommand(),
 		a.policyCommand(),
 		a.receiveCommand(),
+		a.recoveryKeyCommand(),
 		a.rendezvousCommand(),
 		a.routesCommand(),
 		a.restoreCommand(),
 		a.sendCommand(),
 		a.serversCommand(),
 		a.setCommand(),
+		a.ssoCommand(),
 		a.statusCommand(),
 		a.upCommand(),
+		a.usersCommand(),
 		a.versionCommand(),
+		a.whoisCommand(),
 	)
 	return root
 }

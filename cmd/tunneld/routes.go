@@ -13,12 +13,12 @@ func (a *app) routesCommand() *cobra.Command {
 		Use:   "routes",
 		Short: "List, offer and approve routes to subnets and the internet",
 		Long: `List every route that is offered or approved, whether this machine uses it, and
-why not. A member offers a subnet, or "exit" for the whole internet, and the
-host approves it. Every member then reaches the subnet, unless it is part of
+why not. A member offers a subnet, or "exit" for the whole internet, and an
+admin approves it. Every member then reaches the subnet, unless it is part of
 that member's own network. An exit is used only by those who choose it with
 "tunneld exit-node".`,
 		Example: `  sudo tunneld routes offer 192.168.1.0/24        # on the router
-  sudo tunneld routes approve nas 192.168.1.0/24  # on the host
+  sudo tunneld routes approve nas 192.168.1.0/24  # on an admin
   tunneld routes`,
 		Args: noCommand,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -34,7 +34,7 @@ that member's own network. An exit is used only by those who choose it with
 			Use:   "offer CIDR|exit...",
 			Short: "Offer to route a subnet, or the internet, for other members",
 			Long: `Offer to route a subnet, or with "exit" the whole internet. Nothing changes until
-the host approves. The offer is kept, and reaches the host when that is online.`,
+an admin approves. The offer is kept, and reaches one when that is online.`,
 			Example: "  sudo tunneld routes offer 192.168.1.0/24 fd12:3456::/64\n  sudo tunneld routes offer exit",
 		}),
 		a.routeEdit(api.WithdrawRoute, nil, &cobra.Command{
@@ -45,14 +45,14 @@ the host approves. The offer is kept, and reaches the host when that is online.`
 		}),
 		a.routeEdit(api.ApproveRoute, []string{"NAME"}, &cobra.Command{
 			Use:   "approve NAME CIDR|exit...",
-			Short: "Let a member route, on the session's host",
+			Short: "Let a member route, on a full admin",
 			Long: `Let a member route a subnet, or be an exit node. The approval may come before the
 offer. Approve one subnet for two members, and each stands by for the other.`,
 			Example: "  sudo tunneld routes approve nas 192.168.1.0/24\n  sudo tunneld routes approve vps exit",
 		}),
 		a.routeEdit(api.RevokeRoute, []string{"NAME"}, &cobra.Command{
 			Use:   "revoke NAME CIDR|exit...",
-			Short: "Take an approval back, on the session's host",
+			Short: "Take an approval back, on a full admin",
 			Long: `Take an approval back. Machines that use NAME as their exit node lose the
 internet until they choose another, or none.`,
 			Example: "  sudo tunneld routes revoke vps exit",

@@ -25,7 +25,7 @@ func (p *printer) redraw(draw func(p *printer, rows int)) {
 	var lines []string
 	for rows := height; ; rows = max(rows-(len(lines)-height), minRows) {
 		var frame strings.Builder
-		draw(&printer{w: &frame, colour: p.colour, audience: p.audience, wrap: width}, rows)
+		draw(&printer{w: &frame, colour: p.colour, commandPrefix: p.commandPrefix, wrap: width}, rows)
 		if lines = strings.Split(strings.TrimSuffix(frame.String(), "\n"), "\n"); len(lines) <= height || rows <= minRows {
 			break
 		}

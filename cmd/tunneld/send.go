@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"tunneld/internal/api"
-	"tunneld/internal/transfer"
+	"tunneld/internal/base/task"
+	"tunneld/internal/feature/files/transfer"
 )
 
 const (
@@ -33,7 +34,8 @@ func (a *app) sendCommand() *cobra.Command {
 minute for it to do so. Without USER, they go to the user who has waited longest.
 
 An interrupted transfer resumes, by itself or when the same command is run again.
-Symlinks and devices inside folders are left out, with a warning.`,
+Symlinks and devices inside folders are left out, with a warning. A control
+character in a name is sent as "_", with a warning too.`,
 		Example: `  tunneld send report.pdf photos/ laptop
   tunneld send dump.sql postgres@db1`,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -51,6 +53,9 @@ Symlinks and devices inside folders are left out, with a warning.`,
 			}
 			for _, path := range source.Skipped {
 				a.stderr.line("Leaving out %s, which is neither a file nor a folder.", path)
+			}
+			for _, r := range source.Renamed {
+				a.stderr.line("Sending %q as %q, since a receiver would refuse its name.", r.From, r.To)
 			}
 			sent, err := a.send(cmd.Context(), source, req)
 			if err != nil {
@@ -95,8 +100,8 @@ func (a *app) awaitReceiver(ctx context.Context, req api.SendRequest, resuming b
 		case !told:
 			a.stderr.line("Waiting up to a minute for %s to run `tunneld receive DIR`.", strings.TrimPrefix(req.User+"@"+req.Peer, "@"))
 		}
-		if err := sleep(ctx, retryPause); err != nil {
-			return nil, partner, err
+		if !task.Sleep(ctx, retryPause) {
+			return nil, partner, ctx.Err()
 		}
 	}
 }

@@ -12,7 +12,7 @@ func (a *app) serversCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "servers",
 		Short: "List, add and remove the session's rendezvous servers",
-		Long: `List the session's rendezvous servers. On the host, the commands below change
+		Long: `List the session's rendezvous servers. On a full admin, the commands below change
 the list, and members follow it without a new invite.`,
 		Example: "  tunneld servers",
 		Args:    noCommand,
@@ -24,7 +24,11 @@ the list, and members follow it without a new invite.`,
 		Use:   "add LOCATOR",
 		Short: "Add a rendezvous",
 		Long: `Add the server that printed this locator, if it answers and accepts the session.
-For a server that is listed already, take its addresses from the locator.`,
+For a server that is listed already, take its addresses from the locator. One that
+was rebuilt with a new key replaces its former self.
+
+On another member, fetch the roster from a server that an admin has added. That is
+for a member which knows no working server, and so has not heard of it.`,
 		Example: "  sudo tunneld servers add LOCATOR",
 		Args:    takes("LOCATOR"),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -5,11 +5,12 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"tunneld/internal/api"
-	"tunneld/internal/settings"
+	"tunneld/internal/base/settings"
 )
 
 func (a *app) setCommand() *cobra.Command {
@@ -18,7 +19,7 @@ func (a *app) setCommand() *cobra.Command {
 		Use:   "set",
 		Short: "Show or change this machine's preferences",
 		Long: `Change the preferences that the flags name, and show them all. A change holds
-at once, without a break in traffic, and lasts across restarts.
+at once and lasts across restarts. Only --fwmark interrupts traffic.
 
 The operator may do without sudo all that root may, except change the operator.`,
 		Example: `  tunneld set
@@ -52,6 +53,10 @@ The operator may do without sudo all that root may, except change the operator.`
 
 func printSettings(p *printer, values settings.Values) {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		p.line("%-10s %s", name, cmp.Or(settings.Text(values[name]), "none"))
+		text := cmp.Or(settings.Text(values[name]), "none")
+		if name == settings.LogLevel.Name {
+			text = strings.ToLower(text) // as the flag takes it, and not as a line of the log has it
+		}
+		p.line("%-12s %s", name, text)
 	}
 }

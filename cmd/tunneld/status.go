@@ -118,6 +118,8 @@ func rttCell(peer api.Peer) cell {
 
 func pathCell(peer api.Peer) cell {
 	switch {
+	case peer.Inactive != "":
+		return cell{inactivityText(peer.Inactive), yellow}
 	case !peer.Online && peer.LastSeen.IsZero():
 		return cell{"offline", faint}
 	case !peer.Online:

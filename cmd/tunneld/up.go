@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tunneld/internal/api"
-	"tunneld/internal/invite"
+	"tunneld/internal/session/invite"
 	"tunneld/rendezvous"
 )
 
@@ -30,13 +30,18 @@ with a new --advertise, --listen-tcp or --relay-limit it restarts the tunnel.
 A new --rendezvous is added to the servers that the session has.
 
 Members whose UDP is blocked reach the rendezvous on TCP 6108, through the
-daemon's HTTPS_PROXY if it has one. Strict networks need --listen-tcp :443.
+daemon's HTTPS_PROXY or ALL_PROXY if it has one. Strict networks need
+--listen-tcp :443, or a web server that passes /v1/stream to --listen-tcp and
+whose URL is given to --advertise.
 
 With an invite, join its session. Spaces, quotes and line breaks in a pasted
 invite do no harm. "-" reads it from stdin, which keeps it out of the shell's
 history and the list of processes.
 
-With neither, resume the session that this machine is in.
+The invite of "tunneld sso set" prints a link on stderr, and waits for you to
+sign in there. That of "tunneld sso trust" needs --token-file.
+
+With no invite and no --host, resume the session that this machine is in.
 
 With --userspace, the daemon needs no root and makes no interface. An ordinary
 user's daemon lives in that user's own folder, where later commands find it.
@@ -48,6 +53,9 @@ func (a *app) upCommand() *cobra.Command {
 		host    bool
 		options api.HostOptions
 		proxy   api.Proxy
+
+		tokenFile string
+		noBrowser bool
 	)
 	cmd := &cobra.Command{
 		Use:   "up [--host | INVITE | -]",
@@ -58,6 +66,7 @@ func (a *app) upCommand() *cobra.Command {
   sudo tunneld up --host --rendezvous LOCATOR
   sudo tunneld up INVITE --name laptop
   tunneld up --userspace --socks 1080 INVITE
+  sudo tunneld up INVITE --token-file /var/run/secrets/tokens/tunneld
   sudo tunneld up - < invite.txt
   sudo tunneld up`,
 		PreRunE: func(cmd *cobra.Command, args []string) error { return checkUp(cmd, args, host, options) },
@@ -66,6 +75,9 @@ func (a *app) upCommand() *cobra.Command {
 				req.Host, err = &options, checkLocators(options.Rendezvous)
 			} else if len(args) > 0 {
 				req.Invite, err = a.readInvite(cmd.Context(), args)
+			}
+			if err == nil && cmd.Flags().Changed("token-file") {
+				req.Token, err = a.readToken(cmd.Context(), tokenFile)
 			}
 			if err != nil {
 				return err
@@ -78,7 +90,7 @@ func (a *app) upCommand() *cobra.Command {
 					return err
 				}
 			}
-			return a.up(cmd.Context(), req)
+			return a.up(cmd.Context(), req, noBrowser)
 		},
 	}
 	flags := cmd.Flags()
@@ -86,8 +98,10 @@ func (a *app) upCommand() *cobra.Command {
 	flags.BoolVar(&host, "host", false, "create a session and host it")
 	flags.BoolVar(&options.Direct, "direct", false, "host with no rendezvous: invites carry this machine's own addresses")
 	flags.StringArrayVar(&options.Rendezvous, "rendezvous", nil, "host through the outside server that has this `locator`; may be repeated")
-	flags.StringSliceVar(&options.Advertise, "advertise", nil, "`host` name or address by which others reach this machine; may be repeated")
-	flags.Var(parsed(&options.Range, "", parseRange), "range", "`CIDR` for members' IPv4 addresses (default a random /16 in 10.128.0.0/9)")
+	flags.StringSliceVar(&options.Advertise, "advertise", nil, "`host` name, address or https:// URL by which others reach this machine; may be repeated")
+	flags.Var(parsed(&options.Range, "", parseRange), "range", "`CIDR` for members' IPv4 addresses (default a random /16 from 10.20 to 10.83)")
+	flags.StringVar(&tokenFile, "token-file", "", "`file` with this job's or pod's token, for the invite of a trust; - for stdin")
+	noBrowserFlag(cmd, &noBrowser)
 	a.userspaceFlags(cmd, &proxy.Address)
 	relayFlags(cmd, &options.ListenTCP, &options.RelayLimit)
 	inviteFlags(cmd, &req.FirstInvite, api.DefaultFirstInvite)
@@ -110,7 +124,11 @@ func checkUp(cmd *cobra.Command, args []string, host bool, options api.HostOptio
 		}
 	}
 	outside := len(options.Rendezvous) > 0
-	switch {
+	switch token := cmd.Flags().Lookup("token-file"); {
+	case token.Changed && len(args) == 0:
+		return errors.New("--token-file needs an invite, the one that `tunneld sso trust` printed")
+	case token.Value.String() == "-" && args[0] == "-":
+		return errors.New("stdin can hold the invite or the token, but not both")
 	case outside && options.Direct:
 		return errors.New("--direct means no rendezvous, so it cannot go with --rendezvous")
 	case outside && len(args) > 0:
@@ -134,7 +152,9 @@ func checkLocators(locators []string) error {
 // with spaces and without quotes.
 func (a *app) readInvite(ctx context.Context, args []string) (text string, err error) {
 	if text = strings.Join(args, " "); text == "-" {
-		if text, err = a.readStdin(ctx); err != nil {
+		if text, err = readPasted(ctx, a.stdin); errors.Is(err, errTooLarge) {
+			return "", fmt.Errorf("stdin has more than %d bytes, which is no invite", maxPasted)
+		} else if err != nil {
 			return "", err
 		}
 	}
@@ -145,28 +165,40 @@ func (a *app) readInvite(ctx context.Context, args []string) (text string, err e
 	return inv.String(), nil
 }
 
-// readStdin gives way to Ctrl-C, which a read from a terminal would not.
-func (a *app) readStdin(ctx context.Context) (string, error) {
+func (a *app) readToken(ctx context.Context, path string) (string, error) {
+	token, err := a.readCredential(ctx, path, "token")
+	if err == nil && token == "" {
+		err = errors.New("the token's file is empty; check the step that fetches the token")
+	}
+	return token, err
+}
+
+// readPasted gives way to Ctrl-C, which a read from a terminal would not.
+func readPasted(ctx context.Context, r io.Reader) (string, error) {
 	var data []byte
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		data, err = io.ReadAll(io.LimitReader(a.stdin, maxPasted+1))
+		data, err = readUpTo(asText(r), maxPasted)
 		done <- err
 	}()
 	select {
 	case <-ctx.Done():
 		return "", ctx.Err()
 	case err := <-done:
-		if err == nil && len(data) > maxPasted {
-			err = fmt.Errorf("stdin has more than %d bytes, which is no invite", maxPasted)
-		}
 		return string(data), err
 	}
 }
 
-func (a *app) up(ctx context.Context, req api.UpRequest) error {
+func (a *app) up(ctx context.Context, req api.UpRequest, noBrowser bool) error {
 	result, err := api.Up.Call(ctx, a.client(), req)
+	if api.CodeOf(err) == api.CodeSignIn {
+		var signedIn api.SignInResult
+		if signedIn, err = a.signIn(ctx, api.SignInRequest{Invite: req.Invite, Name: req.Name, NoBrowser: noBrowser}); err == nil {
+			result.Status = signedIn.Status
+			a.progress("%s", describeSignIn(signedIn))
+		}
+	}
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/invite"
+	"tunneld/internal/session/invite"
 	"tunneld/tun"
 )
 

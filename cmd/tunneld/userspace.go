@@ -159,7 +159,7 @@ func (a *app) checkMode(ctx context.Context) error {
 
 // offerUserspace asks on a terminal, and otherwise fails with what to type.
 func (a *app) offerUserspace(ctx context.Context, req api.UpRequest, obstacle error) error {
-	if isTerminal(a.stdin) && isTerminal(a.stderr.w) && !a.json {
+	if a.interactive() {
 		a.stderr.line("No daemon is running, and one started now could not make its interface: %v.", obstacle)
 		a.stderr.line("In userspace mode it needs none: apps reach members through a SOCKS proxy, and members reach the ports that you expose.")
 		fmt.Fprint(a.stderr.w, "Use userspace mode? [y/N] ")
@@ -176,6 +176,9 @@ func (a *app) offerUserspace(ctx context.Context, req api.UpRequest, obstacle er
 	return fmt.Errorf("no daemon is running, and one started now could not make its interface (%w); "+
 		"to do without root and an interface, run `tunneld up --userspace%s`", obstacle, rest)
 }
+
+// interactive reports whether there is a person to ask.
+func (a *app) interactive() bool { return isTerminal(a.stdin) && isTerminal(a.stderr.w) && !a.json }
 
 func isTerminal[Stream any](stream Stream) bool {
 	f, ok := any(stream).(*os.File)

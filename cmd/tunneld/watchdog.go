@@ -13,6 +13,7 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
 	"tunneld/internal/api"
+	"tunneld/internal/base/task"
 	"tunneld/internal/wire"
 )
 
@@ -57,13 +58,13 @@ func (a *app) supervise(ctx context.Context, log *slog.Logger, check func(contex
 
 func (w watchdog) run(ctx context.Context) {
 	for w.check(ctx) != nil {
-		if !pause(ctx, readyPoll) {
+		if !task.Sleep(ctx, readyPoll) {
 			return
 		}
 	}
 	w.notify(systemd.SdNotifyReady)
 	interval := w.timeout / checksPerTimeout
-	for interval > 0 && pause(ctx, interval) {
+	for interval > 0 && task.Sleep(ctx, interval) {
 		limited, cancel := context.WithTimeout(ctx, interval)
 		if err := w.check(limited); err == nil {
 			w.notify(systemd.SdNotifyWatchdog)
@@ -71,16 +72,6 @@ func (w watchdog) run(ctx context.Context) {
 			w.log.Warn("failed a health check, and will be restarted if that goes on", "err", err)
 		}
 		cancel()
-	}
-}
-
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/user"
+	"strconv"
 	"sync"
 	"sync/atomic"
 )
@@ -31,6 +33,7 @@ type callers struct {
 type caller struct {
 	uid   int
 	owner bool
+	conn  net.Conn
 }
 
 type callerKey struct{}
@@ -49,7 +52,7 @@ func (c *callers) attach(ctx context.Context, server *http.Server) {
 			conn.Close()
 			return ctx
 		}
-		return context.WithValue(ctx, callerKey{}, caller{uid, owner})
+		return context.WithValue(ctx, callerKey{}, caller{uid, owner, conn})
 	}
 	server.ConnState = func(conn net.Conn, state http.ConnState) {
 		if state == http.StateClosed || state == http.StateHijacked {
@@ -63,6 +66,26 @@ func (c *callers) attach(ctx context.Context, server *http.Server) {
 func CalledByOwner(ctx context.Context) bool {
 	who, _ := ctx.Value(callerKey{}).(caller)
 	return who.owner
+}
+
+// CallingUser names the user behind a handler's call: "alice", or "alice as root" after sudo.
+// It is empty outside a handler, and on a system without user numbers.
+func CallingUser(ctx context.Context) string {
+	who, known := ctx.Value(callerKey{}).(caller)
+	if !known || who.uid < 0 {
+		return ""
+	}
+	if login, ok := loginUser(who.conn); ok && login != who.uid {
+		return userName(login) + " as " + userName(who.uid)
+	}
+	return userName(who.uid)
+}
+
+func userName(uid int) string {
+	if u, err := user.LookupId(strconv.Itoa(uid)); err == nil {
+		return u.Username
+	}
+	return "uid " + strconv.Itoa(uid)
 }
 
 // mayChange reports whether the caller is an owner or, as of now, the operator.

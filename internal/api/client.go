@@ -13,6 +13,9 @@ import (
 	"syscall"
 )
 
+// DefaultSocket is where the machine's main daemon listens.
+const DefaultSocket = "/run/tunneld/tunneld.sock"
+
 // A Client calls the daemon that listens on Socket. It keeps no connection
 // between calls.
 type Client struct {

@@ -35,6 +35,9 @@ const (
 	TopicPortMapping Topic = "portmap"
 	TopicMTU         Topic = "mtu"
 	TopicServer      Topic = "server"
+	TopicFirewall    Topic = "firewall"
+	TopicAdmins      Topic = "admins"
+	TopicPolicy      Topic = "policy"
 )
 
 // A Verdict says how bad a finding is.

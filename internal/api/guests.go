@@ -16,6 +16,8 @@ type GuestRequest struct {
 	Via       string   `json:"via,omitempty"`      // the gateway's name, address or ID; the host if empty
 	Endpoint  string   `json:"endpoint,omitempty"` // the gateway's host or host:port, as the guest reaches it
 	Tags      []string `json:"tags,omitempty"`
+	User      string   `json:"user,omitempty"`  // its owner, which raises the session to level 2
+	Force     bool     `json:"force,omitempty"` // even if that cuts off old nodes
 }
 
 // A Guest is a new guest, with the public part of its configuration.

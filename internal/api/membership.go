@@ -9,24 +9,26 @@ import (
 
 // The routes that manage who is in a session, and through which servers.
 var (
-	ListMembers  = Route[None, Members]{http.MethodGet, "/v1/members", Anyone, 10 * time.Second}
-	RemoveMember = Route[MemberRequest, Listing]{http.MethodPost, "/v1/members/remove", Owner, 30 * time.Second}
-	RenameMember = Route[MemberRequest, Listing]{http.MethodPost, "/v1/members/rename", Owner, 30 * time.Second}
-	TagMember    = Route[MemberRequest, Listing]{http.MethodPost, "/v1/members/tag", Owner, 30 * time.Second}
-	ListInvites  = Route[None, Invites]{http.MethodGet, "/v1/invites", Owner, 10 * time.Second}
-	RevokeInvite = Route[RevokeRequest, IssuedInvite]{http.MethodPost, "/v1/invites/revoke", Owner, 30 * time.Second}
-	ListServers  = Route[None, Servers]{http.MethodGet, "/v1/servers", Anyone, 10 * time.Second}
-	AddServer    = Route[ServerRequest, Servers]{http.MethodPost, "/v1/servers/add", Owner, 30 * time.Second}
-	RemoveServer = Route[ServerRequest, Servers]{http.MethodPost, "/v1/servers/remove", Owner, 30 * time.Second}
-	GetLog       = Route[None, Log]{http.MethodGet, "/v1/log", Owner, 30 * time.Second}
-	Leave        = Route[LeaveRequest, Departure]{http.MethodPost, "/v1/leave", Owner, time.Minute}
-	GetBackup    = Route[None, Backup]{http.MethodGet, "/v1/backup", Owner, time.Minute}
-	Restore      = Route[RestoreRequest, Status]{http.MethodPost, "/v1/restore", Owner, time.Minute}
+	ListMembers   = Route[None, Members]{http.MethodGet, "/v1/members", Anyone, 10 * time.Second}
+	RemoveMember  = Route[MemberRequest, Listing]{http.MethodPost, "/v1/members/remove", Owner, 30 * time.Second}
+	RemoveMembers = Route[RemoveMembersRequest, Members]{http.MethodPost, "/v1/members/remove-several", Owner, 2 * time.Minute}
+	RenameMember  = Route[MemberRequest, Listing]{http.MethodPost, "/v1/members/rename", Owner, 30 * time.Second}
+	TagMember     = Route[MemberRequest, Listing]{http.MethodPost, "/v1/members/tag", Owner, 30 * time.Second}
+	ListInvites   = Route[None, Invites]{http.MethodGet, "/v1/invites", Owner, 10 * time.Second}
+	RevokeInvite  = Route[RevokeRequest, IssuedInvite]{http.MethodPost, "/v1/invites/revoke", Owner, 30 * time.Second}
+	ListServers   = Route[None, Servers]{http.MethodGet, "/v1/servers", Anyone, 10 * time.Second}
+	AddServer     = Route[ServerRequest, Servers]{http.MethodPost, "/v1/servers/add", Owner, 30 * time.Second}
+	RemoveServer  = Route[ServerRequest, Servers]{http.MethodPost, "/v1/servers/remove", Owner, 30 * time.Second}
+	GetLog        = Route[None, Log]{http.MethodGet, "/v1/log", Owner, 30 * time.Second}
+	Leave         = Route[LeaveRequest, Departure]{http.MethodPost, "/v1/leave", Owner, time.Minute}
+	GetBackup     = Route[None, Backup]{http.MethodGet, "/v1/backup", Owner, time.Minute}
+	Restore       = Route[RestoreRequest, Status]{http.MethodPost, "/v1/restore", Owner, time.Minute}
 )
 
 // Members is the roster, by name.
 type Members struct {
 	Members []Listing `json:"members"`
+	Review  *Review   `json:"review,omitempty"` // after a removal that took in admins
 }
 
 // A Listing is all that the roster says of a member.
@@ -35,6 +37,23 @@ type Listing struct {
 	Tags      []string  `json:"tags"`
 	Ephemeral bool      `json:"ephemeral"`
 	Joined    time.Time `json:"joined"`
+	Groups    []string  `json:"groups,omitempty"` // of its user, as the provider last gave them
+	Why       string    `json:"why,omitempty"`    // it is inactive, and what would change that
+	// FailingTests tell of the policy's tests that a change of the member has just made fail.
+	FailingTests []string `json:"failing_tests,omitempty"`
+	Review       *Review  `json:"review,omitempty"` // after the removal of this one member, if it was an admin
+
+	// Only the list of all members has the rest.
+	Admin    AdminRole `json:"admin,omitempty"`   // empty at level 1, where the host is the only one
+	Version  string    `json:"version,omitempty"` // of tunneld, as it last told an admin
+	System   string    `json:"system,omitempty"`
+	Online   bool      `json:"online,omitempty"`
+	LastSeen time.Time `json:"last_seen,omitzero"` // zero if it is online, or if that is not known
+}
+
+// RemoveMembersRequest names members that are removed together, or not at all.
+type RemoveMembersRequest struct {
+	Members []string `json:"members"` // each a name, a virtual address, an ID or tag:NAME
 }
 
 // MemberRequest names a member, and what it is to become.
@@ -62,15 +81,19 @@ type Invites struct {
 
 // An IssuedInvite is an invite without its secret.
 type IssuedInvite struct {
-	ID        string      `json:"invite_id"`
-	State     InviteState `json:"state"`
-	Uses      int         `json:"uses"`
-	Used      int         `json:"used"`
-	Created   time.Time   `json:"created"`
-	Expires   time.Time   `json:"expires"`
-	Name      string      `json:"name,omitempty"`
-	Tags      []string    `json:"tags"`
-	Ephemeral bool        `json:"ephemeral"`
+	ID        string        `json:"invite_id"`
+	State     InviteState   `json:"state"`
+	Uses      int           `json:"uses"`
+	Used      int           `json:"used"`
+	Created   time.Time     `json:"created"`
+	Expires   time.Time     `json:"expires"`
+	Name      string        `json:"name,omitempty"`
+	Tags      []string      `json:"tags"`
+	Ephemeral bool          `json:"ephemeral"`
+	User      string        `json:"user,omitempty"`
+	Lasts     time.Duration `json:"lasts_ns,omitempty"`
+	Approve   bool          `json:"approve,omitempty"`
+	Needs     Credential    `json:"needs,omitempty"` // beside the invite
 }
 
 // RevokeRequest names an invite by its ID or its whole text.
@@ -105,11 +128,17 @@ type Log struct {
 
 // An Event is one change of the roster. Later versions add kinds.
 type Event struct {
-	Time   time.Time   `json:"time"` // by the host's clock
+	Time   time.Time   `json:"time"` // by its admin's clock
 	Kind   string      `json:"kind"`
 	Member identity.ID `json:"member,omitzero"`
 	Name   string      `json:"name,omitempty"`
 	Detail string      `json:"detail,omitempty"`
+	// By is the admin that signed it, Admin its name at the time, and User the local user
+	// who gave the command. Any of them may be unknown.
+	By    identity.ID `json:"by,omitzero"`
+	Admin string      `json:"admin,omitempty"`
+	User  string      `json:"user,omitempty"`
+	Void  bool        `json:"void,omitempty"` // a revocation or a recovery has undone it
 }
 
 // LeaveRequest gives the membership up.
@@ -133,7 +162,29 @@ type Backup struct {
 	Session identity.Session `json:"session"`
 	Members int              `json:"members"`
 	Data    []byte           `json:"data,omitempty"`
+	// EventsLeftOut is how many of the log's oldest events did not fit.
+	EventsLeftOut int `json:"events_left_out,omitempty"`
 }
+
+// A BackupCheck says what restoring a backup would do.
+type BackupCheck struct {
+	Session     identity.Session `json:"session"`
+	Host        string           `json:"host"`
+	HostState   HostState        `json:"host_state"`
+	Members     int              `json:"members"`
+	OpenInvites int              `json:"open_invites"`
+	Changed     time.Time        `json:"changed"` // the session's last change before the backup
+}
+
+// HostState says whether the host that made a backup still runs.
+type HostState string
+
+// The states of a host.
+const (
+	HostOnline  HostState = "online"
+	HostSilent  HostState = "silent"
+	HostUnknown HostState = "unknown" // its rendezvous is too old to say
+)
 
 // RestoreRequest makes this machine the host of a backup's session.
 type RestoreRequest struct {

@@ -10,19 +10,32 @@ import (
 // The routes of the policy. A policy with errors is a result, not a failed call.
 var (
 	GetPolicy     = Route[None, Policy]{http.MethodGet, "/v1/policy", Anyone, 10 * time.Second}
+	GetPastPolicy = Route[PastPolicyRequest, Policy]{http.MethodPost, "/v1/policy/past", Owner, 30 * time.Second}
 	SetPolicy     = Route[PolicyRequest, PolicyReport]{http.MethodPost, "/v1/policy", Owner, 30 * time.Second}
 	CheckPolicy   = Route[PolicyRequest, PolicyReport]{http.MethodPost, "/v1/policy/check", Owner, 30 * time.Second}
 	ClearPolicy   = Route[None, Policy]{http.MethodPost, "/v1/policy/clear", Owner, 30 * time.Second}
 	ExplainPolicy = Route[ExplainRequest, Explanation]{http.MethodPost, "/v1/policy/explain", Anyone, 10 * time.Second}
+	WhoReaches    = Route[WhoRequest, Reachers]{http.MethodPost, "/v1/policy/who", Anyone, 10 * time.Second}
+	DiffPolicy    = Route[PolicyRequest, PolicyDiff]{http.MethodPost, "/v1/policy/diff", Owner, 30 * time.Second}
 )
 
 // PolicyRequest carries the text of a policy.
 type PolicyRequest struct {
 	Source string `json:"source"`
+	// AllowMissing lets it name machines that have yet to join.
+	AllowMissing bool `json:"allow_missing,omitempty"`
+	// Force raises the level, if the policy needs that, though some are too old for it.
+	Force bool `json:"force,omitempty"`
 }
 
 // maxSize allows for JSON, which may spend six bytes on one.
 func (PolicyRequest) maxSize() int64 { return 6*policy.MaxSize + MaxRequest }
+
+// PastPolicyRequest names a policy in the log, by one of its fields.
+type PastPolicyRequest struct {
+	Time time.Time `json:"time,omitzero"`  // the last that was set by then
+	Hash string    `json:"hash,omitempty"` // the start of its SHA-256, in hex
+}
 
 // PolicyReport is the judgement on a policy, which is fit if it has no errors.
 type PolicyReport struct {
@@ -32,6 +45,31 @@ type PolicyReport struct {
 	Warnings policy.Problems `json:"warnings,omitempty"`
 	// SyntaxOnly means that names were not looked up, nor tests run.
 	SyntaxOnly bool `json:"syntax_only,omitempty"`
+	// Unchanged means that this is the policy in force, so setting it does nothing.
+	Unchanged bool `json:"unchanged,omitempty"`
+	// NeedsLevel2 names something in it for which setting it raises the session's level.
+	NeedsLevel2 string `json:"needs_level_2,omitempty"`
+}
+
+// PolicyDiff is what a policy would change. If it has errors other than failing tests, it has
+// only its report.
+type PolicyDiff struct {
+	Report  PolicyReport    `json:"report"`
+	Changes []policy.Change `json:"changes"`
+	// Isolated says that the policy in force has isolate = true, and Isolates that this one has.
+	Isolated bool `json:"isolated,omitempty"`
+	Isolates bool `json:"isolates,omitempty"`
+}
+
+// WhoRequest names a place, and perhaps a port.
+type WhoRequest struct {
+	To   string `json:"to"`             // a member's name, an address, or "internet"
+	Port string `json:"port,omitempty"` // such as "tcp:22"
+}
+
+// Reachers are the members that may reach a place, once for each rule.
+type Reachers struct {
+	Grants []policy.Grant `json:"grants"`
 }
 
 // Policy is the policy in force.

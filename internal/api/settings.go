@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"time"
 
-	"tunneld/internal/settings"
+	"tunneld/internal/base/settings"
 )
 
 // The routes of `tunneld set`. Both answer with every setting, and a change

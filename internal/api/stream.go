@@ -5,8 +5,10 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 )
@@ -16,6 +18,7 @@ const (
 	frameData  = 0
 	frameEnd   = 1
 	frameError = 2 // holds an Error
+	headerSize = 4
 	maxFrame   = 1<<24 - 1
 
 	maxErrorFrame = 8 << 10
@@ -27,10 +30,10 @@ const (
 // the same way whether its process finished or died, so the bytes are framed.
 // One goroutine may read while others write or close.
 type Stream struct {
-	conn   net.Conn
-	ctx    context.Context
-	cancel context.CancelFunc
-	lost   error // what it means when conn fails
+	net.Conn // for its addresses and deadlines
+	ctx      context.Context
+	cancel   context.CancelFunc
+	lost     error // what it means when Conn fails
 
 	reader  *bufio.Reader
 	left    int // of the current data frame
@@ -42,29 +45,40 @@ type Stream struct {
 
 func newStream(conn net.Conn, reader *bufio.Reader, lost error) *Stream {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Stream{conn: conn, ctx: ctx, cancel: cancel, lost: lost, reader: reader}
+	return &Stream{Conn: conn, ctx: ctx, cancel: cancel, lost: lost, reader: reader}
 }
 
-// Read returns [io.EOF] after the other end's CloseWrite, and otherwise an *Error.
-func (s *Stream) Read(b []byte) (int, error) {
-	for s.left == 0 && s.readErr == nil {
-		s.readErr = s.nextFrame()
+// Read returns [io.EOF] after the other end's CloseWrite. Any other error is an
+// *Error, or that of a deadline, after which reading may go on.
+func (s *Stream) Read(b []byte) (n int, err error) {
+	for err = s.readErr; s.left == 0 && err == nil; {
+		err = s.nextFrame()
 	}
-	if s.readErr != nil {
-		return 0, s.readErr
+	if err == nil {
+		n, err = s.reader.Read(b[:min(len(b), s.left)])
+		s.left, err = s.left-n, s.explain(err)
 	}
-	n, err := s.reader.Read(b[:min(len(b), s.left)])
-	if s.left -= n; err != nil {
-		s.readErr = s.lost
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		s.readErr = err
 	}
-	return n, s.readErr
+	return n, err
+}
+
+// explain words an error of the connection.
+func (s *Stream) explain(err error) error {
+	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		return err
+	}
+	return s.lost
 }
 
 func (s *Stream) nextFrame() error {
-	var header [4]byte
-	if _, err := io.ReadFull(s.reader, header[:]); err != nil {
-		return s.lost
+	peeked, err := s.reader.Peek(headerSize)
+	if err != nil {
+		return s.explain(err)
 	}
+	header := [headerSize]byte(peeked)
+	_, _ = s.reader.Discard(headerSize) // they are in the buffer
 	size := int(binary.BigEndian.Uint32(header[:]) & maxFrame)
 	switch header[0] {
 	case frameData:
@@ -111,11 +125,9 @@ func (s *Stream) writeFrame(kind uint32, body []byte) error {
 	if len(body) > 0 {
 		frame = append(frame, body)
 	}
-	if _, err := frame.WriteTo(s.conn); err != nil {
-		s.torn = true
-		return s.lost
-	}
-	return nil
+	n, err := frame.WriteTo(s.Conn)
+	s.torn = err != nil && n > 0
+	return s.explain(err)
 }
 
 // CloseWrite tells the other end that all has been written. Reading goes on.
@@ -125,7 +137,7 @@ func (s *Stream) CloseWrite() error { return s.writeFrame(frameEnd, nil) }
 func (s *Stream) Abort(reason error) {
 	defer s.Close()
 	body, _ := json.Marshal(Error{CodeOf(reason), reason.Error()}) // of two strings
-	if s.conn.SetWriteDeadline(time.Now().Add(abortTimeout)) == nil {
+	if s.SetWriteDeadline(time.Now().Add(abortTimeout)) == nil {
 		_ = s.writeFrame(frameError, body) // without it, the end is still a failure
 	}
 }
@@ -133,7 +145,7 @@ func (s *Stream) Abort(reason error) {
 // Close frees s. Before CloseWrite, the other end sees a failure.
 func (s *Stream) Close() error {
 	s.cancel()
-	return s.conn.Close()
+	return s.Conn.Close()
 }
 
 // Context ends when s is closed, or when the other end closes after Read has

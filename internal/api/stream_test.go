@@ -5,7 +5,9 @@ import (
 	"bytes"
 	"io"
 	"net"
+	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -39,6 +41,33 @@ func TestStreamFrames(t *testing.T) {
 		assert.Equal(t, "hi", data)
 		assert.Equal(t, want, err)
 	}
+}
+
+func TestStreamOutlivesADeadline(t *testing.T) {
+	near, far := net.Pipe()
+	s := newStream(near, bufio.NewReader(near), io.ErrUnexpectedEOF)
+	defer s.Close()
+	require.NoError(t, s.SetWriteDeadline(time.Unix(1, 0)))
+	_, err := s.Write([]byte("hi"))
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	require.NoError(t, s.SetWriteDeadline(time.Time{}))
+
+	go func() {
+		_, _ = io.WriteString(far, goldenData[:2]) // half a header
+		_ = s.SetReadDeadline(time.Unix(1, 0))
+	}()
+	_, err = s.Read(make([]byte, 1))
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	require.NoError(t, s.SetReadDeadline(time.Time{}))
+
+	go func() {
+		_, _ = io.WriteString(far, goldenData[2:]+goldenEnd)
+		_, _ = io.Copy(io.Discard, far)
+	}()
+	data, err := io.ReadAll(s)
+	require.NoError(t, err)
+	assert.Equal(t, "hi", string(data))
+	assert.NoError(t, s.CloseWrite())
 }
 
 func TestStreamsAreCountedPerUser(t *testing.T) {

@@ -58,6 +58,10 @@ type Member struct {
 	Host bool        `json:"host,omitempty"`
 	// Gateway names the member that a guest is behind.
 	Gateway string `json:"gateway,omitempty"`
+	User    string `json:"user,omitempty"`
+	// Ends is when its access or its sign-in does, whichever is first.
+	Ends     time.Time  `json:"ends,omitzero"`
+	Inactive Inactivity `json:"inactive,omitempty"`
 }
 
 // Peer is another member, as this node sees it.
@@ -89,6 +93,8 @@ type UpRequest struct {
 	Name   string       `json:"name,omitempty"` // the machine's host name if empty
 	Invite string       `json:"invite,omitempty"`
 	Host   *HostOptions `json:"host,omitempty"`
+	// Token is a workload's, for the invite of a trust.
+	Token string `json:"token,omitempty"`
 	// FirstInvite shapes the invite that hosting gives: DefaultFirstInvite if zero.
 	FirstInvite InviteRequest `json:"first_invite,omitzero"`
 }
@@ -118,6 +124,11 @@ type InviteRequest struct {
 	Name      string   `json:"name,omitempty"`
 	Tags      []string `json:"tags,omitempty"`
 	Ephemeral bool     `json:"ephemeral,omitempty"`
+	// These three raise the session to level 2; with Force, even if that cuts off old nodes.
+	User    string        `json:"user,omitempty"`
+	Lasts   time.Duration `json:"lasts_ns,omitempty"` // from joining until access ends
+	Approve bool          `json:"approve,omitempty"`  // joiners wait for an admin
+	Force   bool          `json:"force,omitempty"`
 }
 
 // DefaultFirstInvite lets a new host bring in a handful of machines with the
@@ -133,6 +144,8 @@ type Invite struct {
 	// Reach says in whole sentences from where the invite will work.
 	Reach   string `json:"reach"`
 	LANOnly bool   `json:"lan_only"`
+	// FailingTests tell of the policy's tests that its joiner would make fail.
+	FailingTests []string `json:"failing_tests,omitempty"`
 }
 
 // ConnectRequest gives a member's direct address.

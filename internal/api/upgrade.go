@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"tunneld/internal/splice"
+	"tunneld/internal/base/splice"
 )
 
 const (

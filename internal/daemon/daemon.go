@@ -13,14 +13,17 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/metrics"
+	"tunneld/internal/base/settings"
+	"tunneld/internal/base/task"
+	"tunneld/internal/feature/metrics"
+	"tunneld/internal/feature/routing"
 	"tunneld/internal/node"
-	"tunneld/internal/settings"
-	"tunneld/internal/store"
+	"tunneld/internal/session/store"
 )
 
 // Config describes a daemon.
 type Config struct {
+	Version    string // of the program, for the roster
 	Socket     string
 	StateDir   string
 	Interface  string
@@ -38,7 +41,7 @@ type Config struct {
 type daemon struct {
 	Config
 	store  *store.Store
-	kernel node.Kernel // nil if the machine has none
+	kernel routing.Kernel // nil if the machine has none
 	meter  metrics.Meter
 	proxy  atomic.Pointer[proxyServer] // written only in a turn
 
@@ -47,7 +50,8 @@ type daemon struct {
 	turn      chan struct{}
 	turnBegan atomic.Pointer[time.Time] // nil between turns
 
-	retry func() // has keepRestoring run; set before any node starts
+	retry  func()      // has keepRestoring run; set before any node starts
+	ousted task.Signal // has keepAppealing begin
 
 	mu      sync.Mutex
 	phase   phase           // written only in a turn
@@ -69,10 +73,14 @@ func (d *daemon) handle(l *api.Listener) {
 	api.Down.Handle(l, change(d, d.down))
 	api.Ping.Handle(l, withNode(d, ping))
 	d.handlePolicy(l)
+	api.ListFlows.Handle(l, d.flows)
 	d.handleStreams(l)
 	api.CreateInvite.Handle(l, change(d, withNode(d, createInvite)))
 	api.Connect.Handle(l, change(d, withNode(d, connect)))
 	d.handleMembership(l)
+	d.handleAdmins(l)
+	d.handleSignIn(l)
+	d.handlePeople(l)
 	d.handleRoutes(l)
 	d.handleSettings(l)
 	d.handleUserspace(l)
@@ -90,7 +98,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	d := &daemon{Config: config, store: st, kernel: config.newKernel(), turn: make(chan struct{}, 1)}
+	d := &daemon{Config: config, store: st, kernel: config.newKernel(), turn: make(chan struct{}, 1), ousted: task.NewSignal()}
 	stopMetrics, err := metrics.Serve(config.Metrics, d.measure)
 	if err != nil {
 		return errors.Join(err, st.Close())
@@ -116,6 +124,7 @@ func (d *daemon) serve(ctx context.Context, listener *api.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var retrying sync.WaitGroup
 	d.retry = func() { retrying.Go(func() { d.keepRestoring(ctx) }) }
+	retrying.Go(func() { d.keepAppealing(ctx) })
 	// Callers wait in the socket's backlog through the first attempt, so none
 	// of them sees "down" on a machine that is about to be up.
 	settled := !prefs.Up || d.restore()

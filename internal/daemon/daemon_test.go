@@ -21,7 +21,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/simnet"
 	"tunneld/rendezvous"
 )
 

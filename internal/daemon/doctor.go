@@ -5,9 +5,12 @@ import (
 	"slices"
 	"time"
 
+	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/doctor"
+	"tunneld/internal/feature/doctor"
+	"tunneld/internal/feature/status"
 	"tunneld/internal/node"
+	"tunneld/internal/session/roster"
 )
 
 const (
@@ -21,7 +24,7 @@ const (
 type exam struct {
 	node     *node.Node
 	ended    time.Time
-	findings []api.Finding
+	findings []doctor.Finding
 }
 
 // doctor returns the handler of api.Doctor.
@@ -45,7 +48,7 @@ func (d *daemon) doctor() handler[api.None, api.Diagnosis] {
 			last = examine(ctx, now.node)
 		}
 		addresses := doctor.Addresses(d.Machine.Network.Addrs())
-		return api.Diagnosis{Findings: slices.Concat([]api.Finding{state}, addresses, last.findings)}, nil
+		return status.Diagnosis(slices.Concat([]doctor.Finding{state}, addresses, last.findings, adviseAdmin(now.node))), nil
 	}
 }
 
@@ -60,8 +63,39 @@ func examine(ctx context.Context, n *node.Node) exam {
 	return exam{n, time.Now(), findings}
 }
 
-func (d *daemon) checkState(now phase) (api.Finding, error) {
-	const topic, untested = api.TopicDaemon, "so UDP, NAT and servers were not tested"
+// From these sizes on, a session is advised to have a recovery key, and to be at level 2.
+const (
+	manyMembers  = 10
+	manyRemovals = 1000
+)
+
+func adviseAdmin(n *node.Node) []doctor.Finding {
+	if n == nil {
+		return nil
+	}
+	return sessionAdvice(n.Roster.Current(), n.Roster.Self())
+}
+
+// sessionAdvice is for a full admin, since nobody else can act on it.
+func sessionAdvice(r *roster.Roster, self identity.ID) (findings []doctor.Finding) {
+	if r.Role(self) != roster.RoleFull {
+		return nil
+	}
+	if _, ok := r.RecoveryKey(); !ok && r.Len() >= manyMembers {
+		findings = append(findings, doctor.Warn(doctor.TopicAdmins, makeRecoveryKey(r),
+			"The session has %d members and no recovery key. If the host's key is stolen, all of them must join a new one.", r.Len()))
+	}
+	if r.Level() == roster.Level1 {
+		if removals := len(slices.Collect(r.Removals())); removals > manyRemovals {
+			findings = append(findings, doctor.Warn(doctor.TopicAdmins, "Run `sudo tunneld level 2`, which forgets old ones safely.",
+				"The roster holds %d removals, and at level 1 it keeps them all until it is full.", removals))
+		}
+	}
+	return findings
+}
+
+func (d *daemon) checkState(now phase) (doctor.Finding, error) {
+	const topic, untested = doctor.TopicDaemon, "so UDP, NAT and servers were not tested"
 	if now.node != nil {
 		return doctor.OK(topic, "The tunnel is up on %s.", d.Interface), nil
 	}
@@ -76,6 +110,9 @@ func (d *daemon) checkState(now phase) (api.Finding, error) {
 	if member && d.removed(key.ID(), stored) {
 		return doctor.Fail(topic, "Get a new invite and run `sudo tunneld up INVITE`, or forget the session with `sudo tunneld leave`.",
 			"This machine was removed from the session, %s.", untested), err
+	}
+	if why := d.superseded(); why != nil {
+		return doctor.Fail(topic, "Run the session's commands on the new host.", "This machine is no longer the host: %s.", why), err
 	}
 	if member {
 		return doctor.Fail(topic, "Bring it up with `sudo tunneld up`.", "The tunnel is down, %s.", untested), err

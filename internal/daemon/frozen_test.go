@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -15,12 +16,14 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/compat"
-	"tunneld/internal/firewall"
-	"tunneld/internal/node"
-	"tunneld/internal/settings"
-	"tunneld/internal/simnet"
-	"tunneld/internal/store"
+	"tunneld/internal/base/settings"
+	"tunneld/internal/feature/routing"
+	"tunneld/internal/machine/firewall"
+	"tunneld/internal/machine/lans"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/compat"
+	"tunneld/internal/testing/simnet"
 )
 
 var keepState = flag.String("keep-state", "", "store a session under testdata, in a new folder of this `name`")
@@ -53,7 +56,9 @@ func TestFrozenState(t *testing.T) {
 			describeSession(host, facts, "host")
 			describeSession(joiner, facts, "joiner")
 			compat.AddJSON(t, facts, "host", must(host, api.ListInvites, api.None{}))
-			compat.AddJSON(t, facts, "host", must(host, api.GetLog, api.None{}))
+			log := must(host, api.GetLog, api.None{})
+			log.Events = slices.DeleteFunc(log.Events, func(e api.Event) bool { return e.Kind == string(roster.EventSoftware) }) // of this upgrade
+			compat.AddJSON(t, facts, "host", log)
 
 			// The keys still fit each other, and an invite that was handed out still admits.
 			assert.True(t, must(joiner, api.Ping, api.PingRequest{Peer: "desk"}).Peer.Host)
@@ -63,6 +68,7 @@ func TestFrozenState(t *testing.T) {
 			backup := readFile(t, release, "backup")
 			parsed, err := store.ParseBackup(backup)
 			require.NoError(t, err)
+			describeTeam(facts, "backup", parsed.Roster)
 			compat.AddJSON(t, facts, "backup.options", parsed.Options)
 			compat.AddJSON(t, facts, "backup.history", parsed.History)
 			describeRecent(t, facts, "backup", parsed.Recent)
@@ -78,15 +84,18 @@ func TestFrozenState(t *testing.T) {
 // A willingKernel accepts every plan.
 type willingKernel struct{}
 
-func (willingKernel) Apply(identity.ID, node.RoutePlan) error { return nil }
-func (willingKernel) OwnNetworks() ([]netip.Prefix, error)    { return nil, nil }
-func (willingKernel) Conflicts() ([]firewall.Conflict, error) { return nil, nil }
+func (willingKernel) Apply(identity.ID, routing.RoutePlan) error                  { return nil }
+func (willingKernel) Caveats() []firewall.Caveat                                  { return nil }
+func (willingKernel) OwnNetworks() ([]netip.Prefix, error)                        { return nil, nil }
+func (willingKernel) Conflicts([]firewall.Port) ([]firewall.Conflict, error)      { return nil, nil }
+func (willingKernel) Defend(lans.Claim) (lans.Overlap, error)                     { return lans.Overlap{}, nil }
+func (willingKernel) Reaches([]netip.Prefix) (map[netip.Prefix]lans.Reach, error) { return nil, nil }
 
 // newRouter returns a box that may offer and use routes.
 func newRouter(t *testing.T, net *simnet.Net, name string) *box {
 	b := newBox(t, net, name)
 	b.stop()
-	b.config.Machine.Kernel = func(string) node.Kernel { return willingKernel{} }
+	b.config.Machine.Kernel = func(string) routing.Kernel { return willingKernel{} }
 	b.start()
 	return b
 }
@@ -100,7 +109,12 @@ func readFile(t *testing.T, path ...string) []byte {
 // describeSession states what a running daemon says of its session.
 func describeSession(b *box, facts compat.Facts, role string) {
 	compat.AddJSON(b.t, facts, role+".state", b.status().State)
-	compat.AddJSON(b.t, facts, role, must(b, api.ListMembers, api.None{}))
+	list := must(b, api.ListMembers, api.None{})
+	for i := range list.Members { // without what a running daemon learns
+		m := &list.Members[i]
+		m.Version, m.System, m.Online, m.LastSeen = "", "", false, time.Time{}
+	}
+	compat.AddJSON(b.t, facts, role, list)
 	compat.AddJSON(b.t, facts, role+".policy", must(b, api.GetPolicy, api.None{}))
 	compat.AddJSON(b.t, facts, role+".settings", must(b, api.GetSettings, api.None{}))
 	for _, port := range []string{"tcp:22", "tcp:5432"} {
@@ -125,6 +139,7 @@ func describeStore(b *box, facts compat.Facts, role string) {
 	for _, server := range r.Servers() {
 		facts.Add("%s uses server %s at %s and %s, with grant %x", role, server.ID, server.Addrs, server.TCP, server.Grant)
 	}
+	describeTeam(facts, role, r)
 	prefs, err := s.Prefs()
 	require.NoError(t, err)
 	compat.AddJSON(t, facts, role+".prefs", prefs)
@@ -138,6 +153,21 @@ func describeStore(b *box, facts compat.Facts, role string) {
 		next, err := s.JoinKey(r.Session())
 		require.NoError(t, err)
 		facts.Add("%s joins again as %s", role, next.ID())
+	}
+}
+
+// describeTeam states what level 2 adds.
+func describeTeam(facts compat.Facts, role string, r *roster.Roster) {
+	if r.Level() == roster.Level1 {
+		return
+	}
+	recovery, _ := r.RecoveryKey()
+	facts.Add("%s is at level %d, with recovery key %s and a silence of %s", role, r.Level(), recovery, r.Silence().After)
+	for _, admin := range r.Admins() {
+		facts.Add("%s has admin %s in role %d, granted by %s", role, admin.ID, admin.Role, admin.By)
+	}
+	for m := range r.Members() {
+		facts.Add("%s has %s at level %d on %s", role, m.Name, m.Software.Level, m.Software.System)
 	}
 }
 
@@ -162,6 +192,9 @@ func TestKeepState(t *testing.T) {
 	open := must(host, api.Up, api.UpRequest{Name: "desk", FirstInvite: century, Host: &api.HostOptions{
 		Advertise: []string{hostName}, Range: netip.MustParsePrefix("10.201.0.0/24"), RelayLimit: 1 << 20, ListenTCP: ":8443",
 	}}).Text
+	must(host, api.SetRecoveryKey, api.RecoveryKeyRequest{Key: identity.NewKey().ID()})
+	must(host, api.SetSilence, api.SilenceRequest{After: 30 * 24 * time.Hour})
+	pinned := must(host, api.CreateInvite, century).Text
 	century.Uses, century.Name, century.Tags = 1, "nas", []string{"prod"}
 	must(joiner, api.Up, api.UpRequest{Invite: must(host, api.CreateInvite, century).Text})
 	self := must(removed, api.Up, api.UpRequest{Name: "old", Invite: open}).Self
@@ -169,11 +202,15 @@ func TestKeepState(t *testing.T) {
 	must(host, api.RevokeInvite, api.RevokeRequest{Invite: must(host, api.CreateInvite, century).ID})
 	must(host, api.RenameMember, api.MemberRequest{Member: "nas", Name: "db"})
 	must(host, api.TagMember, api.MemberRequest{Member: "db", Tags: []string{"prod", "storage"}})
-	must(host, api.RemoveMember, api.MemberRequest{Member: "old"})
+	must(host, api.AddAdmin, api.AddAdminRequest{Member: "old", Role: api.AdminAdmit})
+	must(host, api.AddAdmin, api.AddAdminRequest{Member: "db"})
+	joiner.await(func() bool { return len(must(joiner, api.ListAdmins, api.None{}).Admins) == 3 })
+	must(joiner, api.RemoveMember, api.MemberRequest{Member: "old"})
 	removed.await(func() bool { return removed.status().State == api.StateRemoved })
 
 	routes := []api.Destination{{Exit: true}, {Network: netip.MustParsePrefix("192.168.5.0/24")}, {Network: netip.MustParsePrefix("fd05::/64")}}
 	must(joiner, api.OfferRoute, api.RouteRequest{Routes: routes})
+	host.await(func() bool { return len(must(host, api.GetRoutes, api.None{}).Routes) == len(routes) })
 	must(host, api.ApproveRoute, api.RouteRequest{Member: "db", Routes: routes[:2]})
 	require.Empty(t, must(host, api.SetPolicy, api.PolicyRequest{Source: keptPolicy}).Errors)
 	must(host, api.SetExitNode, api.ExitNodeRequest{Member: "db"})
@@ -185,7 +222,7 @@ func TestKeepState(t *testing.T) {
 
 	host.restart() // which saves the recent peers
 	require.NoError(t, os.WriteFile(filepath.Join(release, "backup"), must(host, api.GetBackup, api.None{}).Data, 0o644))
-	require.NoError(t, os.WriteFile(filepath.Join(release, "invite"), []byte(open+"\n"), 0o644))
+	require.NoError(t, os.WriteFile(filepath.Join(release, "invite"), []byte(pinned+"\n"), 0o644))
 	session := host.status().Session
 	host.stop()
 	joiner.stop()

@@ -1,12 +1,15 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"tunneld/internal/api"
 	"tunneld/internal/node"
+	"tunneld/internal/session/authority"
 )
 
 var (
@@ -62,6 +65,11 @@ func withNode[Req, Resp any](d *daemon, h func(context.Context, *node.Node, Req)
 		if _, _, err := d.membership(); err != nil {
 			return resp, err
 		}
-		return resp, errDown
+		return resp, cmp.Or(d.superseded(), errDown)
 	}
+}
+
+// asCaller returns n's Authority, such that the log names the user who made the request.
+func asCaller(ctx context.Context, n *node.Node) *authority.Authority {
+	return n.Authority.As(api.CallingUser(ctx))
 }

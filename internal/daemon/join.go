@@ -8,22 +8,26 @@ import (
 	"strings"
 
 	"tunneld/internal/api"
-	"tunneld/internal/invite"
 	"tunneld/internal/node"
-	"tunneld/internal/roster"
+	"tunneld/internal/session/invite"
+	"tunneld/internal/session/join"
+	"tunneld/internal/session/roster"
 	"tunneld/rendezvous"
 )
 
 // join starts over with a new key if the host removed the one of an unfinished join.
-func (d *daemon) join(ctx context.Context, inv invite.Invite, name string) (*node.Node, error) {
-	n, err := node.Join(ctx, d.nodeConfig(), inv, name)
+func (d *daemon) join(ctx context.Context, inv invite.Invite, name string, shown join.Credentials) (*node.Node, error) {
+	n, err := node.JoinWith(ctx, d.nodeConfig(), inv, name, shown)
+	if errors.Is(err, join.ErrSignInNeeded) {
+		return nil, api.Errorf(api.CodeSignIn, "%v", err)
+	}
 	if !errors.Is(err, roster.ErrRemoved) && !errors.Is(err, rendezvous.ErrRemoved) {
 		return n, err
 	}
 	if err := errors.Join(d.forget(), d.remember(true)); err != nil {
 		return nil, err
 	}
-	return node.Join(ctx, d.nodeConfig(), inv, name)
+	return node.JoinWith(ctx, d.nodeConfig(), inv, name, shown)
 }
 
 func wishedName(req api.UpRequest) (string, error) {
@@ -34,16 +38,39 @@ func wishedName(req api.UpRequest) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("this machine has no name (%w); give it one with --name", err)
 	}
-	name, _, _ := strings.Cut(hostname, ".")
-	return name, nil
+	if name, _, _ := strings.Cut(hostname, "."); !roster.IsNumber(name) {
+		return name, nil
+	}
+	return strings.ReplaceAll(hostname, ".", "-"), nil // an address has no domain
 }
 
 // renamed tells a new member that did not get the name it asked for.
-func renamed(req api.UpRequest, got string) []string {
+func (d *daemon) renamed(req api.UpRequest, got string) []string {
 	wish, err := wishedName(req)
+	switch given := d.invitedName(req); {
+	case given == got && req.Name != "" && !strings.EqualFold(req.Name, got):
+		return []string{fmt.Sprintf("This machine is named %s, not %.80q, because the invite sets its name. "+
+			"The host can change it with `tunneld members rename %[1]s NEW`.", got, wish)}
+	case given != "":
+		wish = given
+	}
 	if err != nil || strings.EqualFold(wish, got) {
 		return nil
 	}
 	return []string{fmt.Sprintf("This machine is named %s, not %.80q: a name must be a DNS label that no member has, no removed member had "+
-		"and the policy does not mention, and an invite may set it. The host can change it with `tunneld members rename %[1]s NEW`.", got, wish)}
+		"and the policy does not mention. The host can change it with `tunneld members rename %[1]s NEW`.", got, wish)}
+}
+
+// invitedName returns the name that the invite of a join gives, if any.
+func (d *daemon) invitedName(req api.UpRequest) string {
+	inv, err := invite.Parse(req.Invite)
+	if err != nil {
+		return ""
+	}
+	_, r, err := d.membership()
+	if err != nil {
+		return ""
+	}
+	terms, _ := r.Invite(inv.Key())
+	return terms.Name
 }

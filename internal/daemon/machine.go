@@ -11,16 +11,16 @@ import (
 
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
+	"tunneld/internal/feature/names"
+	"tunneld/internal/feature/routing"
+	"tunneld/internal/machine/portmap"
+	"tunneld/internal/machine/underlay"
+	"tunneld/internal/machine/userspace"
+	"tunneld/internal/machine/websock"
 	"tunneld/internal/node"
-	"tunneld/internal/portmap"
-	"tunneld/internal/underlay"
-	"tunneld/internal/userspace"
+	"tunneld/internal/session/roster"
 	"tunneld/tun"
 )
-
-// mtu lets a sealed packet cross a 1500-byte path whole, by IPv6 or by a relay.
-// On a narrower path, punch splits it.
-const mtu = 1420
 
 // A Machine is what a daemon needs of the system that it runs on.
 type Machine struct {
@@ -29,11 +29,10 @@ type Machine struct {
 	CheckDevice   func(name string) error               // would OpenDevice work?
 	OpenDevice    func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error)
 	LocalNetworks func() ([]netip.Prefix, error)
-	Kernel        func(iface string) node.Kernel // nil leaves routes and the firewall alone
-	DefaultRoute  func() portmap.Route           // nil turns port mapping off
-	Resolver      node.Resolver                  // nil turns names off; see WithNames
-	Stack         *userspace.Stack               // in place of an interface; see InUserspace
-	Trim          func()                         // frees memory after coming up; may be nil
+	Kernel        func(iface string) routing.Kernel // nil leaves routes and the firewall alone
+	DefaultRoute  func() portmap.Route              // nil turns port mapping off
+	Resolver      names.Resolver                    // nil turns names off; see WithNames
+	Stack         *userspace.Stack                  // in place of an interface; see InUserspace
 }
 
 // Offloads switches off the kernel's batching, for drivers that get it wrong.
@@ -45,9 +44,8 @@ type Offloads struct {
 func System(offloads Offloads) Machine {
 	return Machine{
 		Network:       underlay.System(underlay.Options{NoGSO: offloads.NoGSO, NoGRO: offloads.NoGRO}),
-		Proxy:         http.ProxyFromEnvironment,
+		Proxy:         websock.ProxyFrom(os.Getenv),
 		CheckDevice:   tun.Check,
-		Trim:          trim,
 		LocalNetworks: tun.LocalNetworks,
 		Kernel:        SystemKernel,
 		DefaultRoute:  portmap.SystemRoute,
@@ -62,25 +60,29 @@ func System(offloads Offloads) Machine {
 }
 
 func (d *daemon) nodeConfig() node.Config {
-	return node.Config{
+	config := node.Config{
 		Network:       d.Machine.Network,
-		Proxy:         d.Machine.Proxy,
+		Proxy:         d.wayOut,
 		Store:         d.store,
+		FlowDir:       d.flowDir(),
 		Meter:         &d.meter,
 		Port:          d.Port,
 		ServerPort:    d.ServerPort,
-		MTU:           mtu,
 		LocalNetworks: d.Machine.LocalNetworks,
 		Kernel:        d.kernel,
 		DefaultRoute:  d.Machine.DefaultRoute,
 		Resolver:      d.Machine.Resolver,
+		Software:      roster.Software{Version: d.Version},
 		Settings:      d.settings(),
 		Log:           d.Log,
 		OpenDevice: func(addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
 			return d.Machine.OpenDevice(d.Interface, addrs, mtu)
 		},
-		DialLocal: d.Machine.localDialer(),
 	}
+	if d.Machine.Stack != nil {
+		return config.InUserspace(d.Machine.Stack)
+	}
+	return config
 }
 
 // preflight finds what would keep a node from starting here. A joiner opens its

@@ -13,7 +13,7 @@ import (
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/internal/api"
-	"tunneld/internal/simnet"
+	"tunneld/internal/testing/simnet"
 )
 
 func TestAnUnfinishedJoinThatWasRemovedStartsOver(t *testing.T) {

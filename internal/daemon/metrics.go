@@ -1,9 +1,12 @@
 package daemon
 
-import "tunneld/internal/metrics"
+import (
+	"tunneld/internal/feature/metrics"
+	"tunneld/internal/feature/status"
+)
 
 func (d *daemon) measure(page metrics.Page) {
-	var gauges metrics.Gauges
+	var gauges status.Gauges
 	if n := d.current().node; n != nil {
 		gauges = n.Gauges()
 	}

@@ -1,8 +1,8 @@
 package daemon
 
 import (
-	"tunneld/internal/resolver"
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/resolver"
+	"tunneld/internal/machine/underlay"
 )
 
 // WithNames lets the daemon change this machine's real resolver.

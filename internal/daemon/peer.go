@@ -8,7 +8,7 @@ import (
 )
 
 func ping(ctx context.Context, n *node.Node, req api.PingRequest) (api.Pong, error) {
-	return n.Ping(ctx, req.Peer)
+	return n.Observer.Ping(ctx, req.Peer)
 }
 
 func connect(ctx context.Context, n *node.Node, req api.ConnectRequest) (api.None, error) {

@@ -10,9 +10,9 @@ import (
 	"syscall"
 
 	"tunneld/internal/api"
-	"tunneld/internal/proxy"
-	"tunneld/internal/splice"
-	"tunneld/internal/store"
+	"tunneld/internal/base/splice"
+	"tunneld/internal/feature/forward/proxy"
+	"tunneld/internal/session/store"
 )
 
 // A proxyServer serves SOCKS5 and HTTP CONNECT, whether or not the node is up.
@@ -106,9 +106,9 @@ func (d *daemon) reach(ctx context.Context, host string, port uint16) (splice.Co
 		return nil, fmt.Errorf("%w: %w", syscall.ENETUNREACH, errDown)
 	}
 	if stack := d.Machine.Stack; stack != nil {
-		return n.Reach(ctx, stack.Dial, host, port)
+		return n.Forward.Reach(ctx, stack.Dial, host, port)
 	}
-	return n.Reach(ctx, d.dialInterface, host, port)
+	return n.Forward.Reach(ctx, d.dialInterface, host, port)
 }
 
 // dialInterface leaves by the tunnel even where a route of the machine's is better.
@@ -118,14 +118,14 @@ func (d *daemon) dialInterface(ctx context.Context, to netip.AddrPort) (net.Conn
 }
 
 // reportMode adds to a status how apps here get into the tunnel.
-func (d *daemon) reportMode(status *api.Status) {
-	status.Userspace, status.Socks = d.Machine.Stack != nil, d.proxyAddress()
+func (d *daemon) reportMode(report *api.Status) {
+	report.Userspace, report.Socks = d.Machine.Stack != nil, d.proxyAddress()
 	switch p := d.proxy.Load(); {
 	case p == nil:
 	case p.trouble != nil:
-		status.Notices = append(status.Notices, fmt.Sprintf("There is no proxy: %v.", p.trouble))
+		report.Notices = append(report.Notices, fmt.Sprintf("There is no proxy: %v.", p.trouble))
 	case !p.address.Addr().IsLoopback():
-		status.Notices = append(status.Notices, fmt.Sprintf(
+		report.Notices = append(report.Notices, fmt.Sprintf(
 			"The proxy has no password, so whoever reaches %s can act as this member. `tunneld up --socks %d` keeps it on loopback.",
 			p.address, p.address.Port()))
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"tunneld/internal/node"
-	"tunneld/internal/store"
+	"tunneld/internal/session/store"
 )
 
 // Pauses between attempts to come back up. The first is short because a killed
@@ -19,6 +19,9 @@ const (
 // resume starts the node of the stored membership.
 func (d *daemon) resume() (*node.Node, error) {
 	if _, _, err := d.membership(); err != nil {
+		return nil, err
+	}
+	if err := d.superseded(); err != nil {
 		return nil, err
 	}
 	if err := d.preflight(); err != nil {
@@ -34,7 +37,11 @@ func (d *daemon) restore() bool {
 	case err == nil:
 		d.started(n)
 		return true
-	case errors.Is(err, errRemoved), errors.Is(err, errNoSession): // or the last daemon died before it had joined
+	case errors.Is(err, errRemoved):
+		d.enter(phase{})
+		d.ousted.Notify()
+		return true
+	case d.superseded() != nil, errors.Is(err, errNoSession): // or the last daemon died before it had joined
 		d.enter(phase{})
 		return true
 	}
@@ -62,17 +69,11 @@ func (d *daemon) keepRestoring(ctx context.Context) {
 	}
 }
 
-// trimDelay lets a node that has come up finish meeting its servers and peers.
-const trimDelay = time.Second
-
 func (d *daemon) started(n *node.Node) {
 	d.openExposed()
 	d.enter(phase{node: n})
 	go d.supervise(n)
 	d.Log.Info("up", "interface", d.Interface)
-	if d.Machine.Trim != nil {
-		time.AfterFunc(trimDelay, d.Machine.Trim)
-	}
 }
 
 // remember stores whether the next daemon should come up by itself.

@@ -7,25 +7,26 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
+	"tunneld/internal/feature/routing"
 	"tunneld/internal/node"
-	"tunneld/internal/store"
+	"tunneld/internal/session/store"
 )
 
 func (d *daemon) handleRoutes(l *api.Listener) {
 	api.GetRoutes.Handle(l, withNode(d, func(_ context.Context, n *node.Node, _ api.None) (api.Routing, error) {
-		return n.Routes(), nil
+		return n.Routing.Routes(), nil
 	}))
 	api.OfferRoute.Handle(l, d.editRoutes(func(ctx context.Context, n *node.Node, req api.RouteRequest) error {
-		return n.OfferRoutes(ctx, req.Routes)
+		return n.Routing.OfferRoutes(ctx, req.Routes)
 	}))
 	api.WithdrawRoute.Handle(l, d.editRoutes(func(ctx context.Context, n *node.Node, req api.RouteRequest) error {
-		return n.WithdrawRoutes(ctx, req.Routes)
+		return n.Routing.WithdrawRoutes(ctx, req.Routes)
 	}))
-	api.ApproveRoute.Handle(l, d.editRoutes(func(_ context.Context, n *node.Node, req api.RouteRequest) error {
-		return n.ApproveRoutes(req)
+	api.ApproveRoute.Handle(l, d.editRoutes(func(ctx context.Context, n *node.Node, req api.RouteRequest) error {
+		return n.Routing.ApproveRoutes(ctx, req)
 	}))
-	api.RevokeRoute.Handle(l, d.editRoutes(func(_ context.Context, n *node.Node, req api.RouteRequest) error {
-		return n.RevokeRoutes(req)
+	api.RevokeRoute.Handle(l, d.editRoutes(func(ctx context.Context, n *node.Node, req api.RouteRequest) error {
+		return n.Routing.RevokeRoutes(ctx, req)
 	}))
 	api.SetExitNode.Handle(l, change(d, d.setExitNode))
 }
@@ -38,7 +39,7 @@ func (d *daemon) editRoutes(edit func(context.Context, *node.Node, api.RouteRequ
 		if err := edit(ctx, n, req); err != nil {
 			return api.Routing{}, err
 		}
-		return n.Routes(), nil
+		return n.Routing.Routes(), nil
 	}))
 }
 
@@ -48,10 +49,11 @@ func (d *daemon) setExitNode(ctx context.Context, req api.ExitNodeRequest) (api.
 		return api.Routing{Routes: []api.RouteStatus{}}, d.dropExitNode()
 	}
 	return withNode(d, func(_ context.Context, n *node.Node, req api.ExitNodeRequest) (api.Routing, error) {
-		if err := n.SetExitNode(req.Member); err != nil {
+		defer n.Names.Await()
+		if err := n.Routing.SetExitNode(req.Member); err != nil {
 			return api.Routing{}, err
 		}
-		return n.Routes(), nil
+		return n.Routing.Routes(), nil
 	})(ctx, req)
 }
 
@@ -74,7 +76,7 @@ func (d *daemon) restRoutes() error {
 	if err != nil {
 		return err
 	}
-	return d.kernel.Apply(key.ID(), node.RestingPlan(exit))
+	return d.kernel.Apply(key.ID(), routing.RestingPlan(exit))
 }
 
 func (d *daemon) blockingExit() (identity.ID, error) {
@@ -86,15 +88,15 @@ func (d *daemon) blockingExit() (identity.ID, error) {
 }
 
 // reportRest adds the exit node to the status of a machine with no node running.
-func (d *daemon) reportRest(status *api.Status) error {
+func (d *daemon) reportRest(report *api.Status) error {
 	_, r, member, err := d.store.Membership()
 	if err != nil || !member {
 		return err
 	}
 	prefs, err := d.store.Prefs()
-	if status.ExitNode = node.DescribeExit(r, prefs.ExitNode); status.ExitNode != nil && prefs.Up {
-		status.ExitNode.Problem = "the tunnel is down"
-		status.Notices = append(status.Notices, node.BlockedNotice(status.ExitNode.Problem))
+	if report.ExitNode = routing.DescribeExit(r, prefs.ExitNode); report.ExitNode != nil && prefs.Up {
+		report.ExitNode.Problem = "the tunnel is down"
+		report.Notices = append(report.Notices, routing.BlockedNotice(report.ExitNode.Problem))
 	}
 	return err
 }
@@ -112,10 +114,10 @@ func (d *daemon) forget() error {
 // down. With dropExit it forgets the exit node instead, and the next daemon comes
 // up without one. It needs only config's StateDir and Machine, and fails with
 // [fs.ErrNotExist] if there is no state.
-func Release(ctx context.Context, config Config, dropExit bool) (status api.Status, err error) {
+func Release(ctx context.Context, config Config, dropExit bool) (report api.Status, err error) {
 	st, err := store.OpenExisting(config.StateDir)
 	if err != nil {
-		return status, err
+		return report, err
 	}
 	defer func() { err = errors.Join(err, st.Close()) }()
 	d := &daemon{Config: config, store: st, kernel: config.newKernel()}
@@ -125,12 +127,12 @@ func Release(ctx context.Context, config Config, dropExit bool) (status api.Stat
 		err = errors.Join(d.remember(false), d.restRoutes(), d.restoreNames())
 	}
 	if err != nil {
-		return status, fmt.Errorf("no daemon is running, and what the last one left cannot be undone: %w", err)
+		return report, fmt.Errorf("no daemon is running, and what the last one left cannot be undone: %w", err)
 	}
 	return d.status(ctx, api.None{})
 }
 
-func (c Config) newKernel() node.Kernel {
+func (c Config) newKernel() routing.Kernel {
 	if c.Machine.Kernel == nil {
 		return nil
 	}

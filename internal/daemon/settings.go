@@ -2,11 +2,13 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"maps"
 
 	"tunneld/internal/api"
-	"tunneld/internal/settings"
-	"tunneld/internal/store"
+	"tunneld/internal/base/fwmark"
+	"tunneld/internal/base/settings"
+	"tunneld/internal/session/store"
 )
 
 func (d *daemon) handleSettings(l *api.Listener) {
@@ -25,9 +27,29 @@ func (d *daemon) handleSettings(l *api.Listener) {
 		if err != nil {
 			return nil, err
 		}
+		mark := settings.FwMark.Of(d.settings())
 		d.adopt(l, settings.Merge(d.settings(), changes))
+		if settings.FwMark.Of(d.settings()) != mark {
+			d.remark()
+		}
 		return d.settings(), nil
 	}))
+}
+
+// remark starts the node again, since its sockets keep the mark that they were
+// made with. An exit node's block holds throughout.
+func (d *daemon) remark() {
+	running := d.current().node != nil
+	var err error
+	if running {
+		err = d.stop()
+	}
+	if err := errors.Join(err, d.restRoutes()); err != nil {
+		d.Log.Warn("cannot put the routes in order", "err", err)
+	}
+	if running && !d.restore() {
+		d.retry()
+	}
 }
 
 // checkSettings returns the changes in the form in which they are stored.
@@ -61,6 +83,7 @@ func (d *daemon) adopt(l *api.Listener, values settings.Values) {
 	d.mu.Lock()
 	d.inForce = values
 	d.mu.Unlock()
+	fwmark.Set(settings.FwMark.Of(values))
 	if d.Level != nil {
 		d.Level.Set(settings.LogLevel.Of(values))
 	}

@@ -6,31 +6,31 @@ import (
 	"strings"
 
 	"tunneld/internal/api"
-	"tunneld/internal/node"
+	"tunneld/internal/feature/status"
 )
 
-func (d *daemon) status(ctx context.Context, _ api.None) (status api.Status, err error) {
+func (d *daemon) status(ctx context.Context, _ api.None) (report api.Status, err error) {
 	now := d.current()
 	if now.node != nil {
-		status = now.node.Status(ctx)
-		status.State, status.Interface = api.StateUp, d.Interface
-	} else if status, err = d.storedStatus(); err != nil {
-		return status, err
-	} else if err := d.reportRest(&status); err != nil {
-		return status, err
+		report = now.node.Status(ctx)
+		report.State, report.Interface = api.StateUp, d.Interface
+	} else if report, err = d.storedStatus(); err != nil {
+		return report, err
+	} else if err := d.reportRest(&report); err != nil {
+		return report, err
 	}
 	if now.trouble != nil {
 		reason := strings.TrimSuffix(now.trouble.Error(), ".")
-		status.Notices = append(status.Notices, fmt.Sprintf("The daemon keeps trying to come up: %s.", reason))
+		report.Notices = append(report.Notices, fmt.Sprintf("The daemon keeps trying to come up: %s.", reason))
 	}
 	if err := d.store.Unsaved(); err != nil {
-		status.Notices = append(status.Notices, fmt.Sprintf("The latest roster is in force, but not yet saved: %v.", err))
+		report.Notices = append(report.Notices, fmt.Sprintf("The latest roster is in force, but not yet saved: %v.", err))
 	}
-	d.reportMode(&status)
-	if status.Peers == nil {
-		status.Peers = []api.Peer{} // scripts get a list, never null
+	d.reportMode(&report)
+	if report.Peers == nil {
+		report.Peers = []api.Peer{} // scripts get a list, never null
 	}
-	return status, nil
+	return report, nil
 }
 
 func (d *daemon) storedStatus() (api.Status, error) {
@@ -41,7 +41,9 @@ func (d *daemon) storedStatus() (api.Status, error) {
 	if d.removed(key.ID(), stored) {
 		return removedStatus(key.ID(), stored), nil
 	}
-	status := node.Describe(stored, key.ID())
-	status.State = api.StateDown
-	return status, nil
+	report := status.Describe(stored, key.ID())
+	if err := d.superseded(); err != nil {
+		report.Notices = append(report.Notices, fmt.Sprintf("This machine is no longer the host: %v.", err))
+	}
+	return report, nil
 }

@@ -6,37 +6,44 @@ import (
 	"strconv"
 
 	"tunneld/internal/api"
+	"tunneld/internal/base/splice"
+	"tunneld/internal/feature/files"
+	"tunneld/internal/feature/status"
+	"tunneld/internal/feature/stream"
 	"tunneld/internal/node"
-	"tunneld/internal/splice"
 )
 
 // firstPerson is the lowest user ID that Linux systems give to people.
 const firstPerson = 1000
 
 func (d *daemon) handleStreams(l *api.Listener) {
-	api.Dial.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.DialRequest) (*node.PeerConn, api.None, error) {
+	api.Dial.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.DialRequest) (*stream.Conn, api.None, error) {
 		if req.Port == 0 {
 			return nil, api.None{}, api.Errorf(api.CodeInvalid, "a port is a number from 1 to 65535")
 		}
-		conn, err := n.Dial(ctx, req.Peer, req.Port)
+		conn, err := n.Forward.Dial(ctx, req.Peer, req.Port)
 		return conn, api.None{}, err
 	}))
-	api.Send.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.SendRequest) (*node.PeerConn, api.Partner, error) {
-		return n.Send(ctx, req)
+	api.Send.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.SendRequest) (*stream.Conn, api.Partner, error) {
+		return n.Files.Send(ctx, req)
 	}))
-	api.Receive.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.ReceiveRequest) (*node.PeerConn, api.Partner, error) {
-		return n.Receive(ctx, accountOf(api.CallerOf(ctx)), req)
+	api.Receive.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.ReceiveRequest) (*stream.Conn, api.Partner, error) {
+		return n.Files.Receive(ctx, accountOf(api.CallerOf(ctx)), req)
 	}))
 	api.CheckReceive.Handle(l, withNode(d, func(ctx context.Context, n *node.Node, req api.ReceiveRequest) (api.Place, error) {
-		return n.Place(accountOf(api.CallerOf(ctx)), req)
+		return n.Files.Place(accountOf(api.CallerOf(ctx)), req)
 	}))
 	api.FindPeer.Handle(l, withNode(d, func(_ context.Context, n *node.Node, req api.PingRequest) (api.Member, error) {
-		return n.FindPeer(req.Peer)
+		m, err := status.FindPeer(n.Roster, req.Peer)
+		if err != nil {
+			return api.Member{}, err
+		}
+		return status.Member(n.Roster.Current(), m), nil
 	}))
 }
 
 // streamed is withNode for a route that opens a stream.
-func streamed[Req, Resp any](d *daemon, open func(context.Context, *node.Node, Req) (*node.PeerConn, Resp, error),
+func streamed[Req, Resp any](d *daemon, open func(context.Context, *node.Node, Req) (*stream.Conn, Resp, error),
 ) func(context.Context, Req) (splice.Conn, Resp, error) {
 	return func(ctx context.Context, req Req) (conn splice.Conn, resp Resp, err error) {
 		resp, err = withNode(d, func(ctx context.Context, n *node.Node, req Req) (resp Resp, err error) {
@@ -48,8 +55,8 @@ func streamed[Req, Resp any](d *daemon, open func(context.Context, *node.Node, R
 }
 
 // accountOf keeps a service's account from taking files that were meant for a person.
-func accountOf(c api.Caller) node.Account {
-	account := node.Account{Name: strconv.Itoa(c.UID), Named: !c.Owner && c.UID < firstPerson}
+func accountOf(c api.Caller) files.Account {
+	account := files.Account{Name: strconv.Itoa(c.UID), Named: !c.Owner && c.UID < firstPerson}
 	if u, err := user.LookupId(account.Name); err == nil {
 		account.Name = u.Username
 	}

@@ -10,13 +10,19 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/invite"
 	"tunneld/internal/node"
-	"tunneld/internal/roster"
-	"tunneld/internal/store"
+	"tunneld/internal/session/invite"
+	"tunneld/internal/session/join"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/session/store"
 )
 
-func (d *daemon) up(ctx context.Context, req api.UpRequest) (result api.UpResult, err error) {
+func (d *daemon) up(ctx context.Context, req api.UpRequest) (api.UpResult, error) {
+	return d.upWith(ctx, req, nil)
+}
+
+// upWith is up with a step of a sign-in, which may be nil.
+func (d *daemon) upWith(ctx context.Context, req api.UpRequest, step *join.SignIn) (result api.UpResult, err error) {
 	if req.Host != nil && req.Invite != "" {
 		return result, api.Errorf(api.CodeInvalid, "a machine either hosts a session or joins one, not both")
 	}
@@ -39,17 +45,22 @@ func (d *daemon) up(ctx context.Context, req api.UpRequest) (result api.UpResult
 		}
 	}
 	var notices []string
+	if member && req.Host != nil && stored.Host().ID == key.ID() && stored.Role(key.ID()) != roster.RoleFull {
+		req.Host = nil
+		notices = append(notices, fmt.Sprintf("This machine is no longer an admin, so --host and its options do nothing. For an invite, run `tunneld invite` on %s.",
+			stored.AdminNames(roster.RoleFull)))
+	}
 	if member {
 		err = d.upAgain(ctx, req, key.ID(), stored)
-		notices = d.unheeded(req, key.ID(), stored)
+		notices = append(notices, d.unheeded(req, key.ID(), stored)...)
 	} else {
-		err = d.upFirst(ctx, req)
+		err = d.upFirst(ctx, req, step)
 	}
 	if err != nil {
 		return result, err
 	}
 	if req.Host != nil {
-		fresh, err := d.current().node.Invite(ctx, firstInvite)
+		fresh, err := createInvite(ctx, d.current().node, firstInvite)
 		if err != nil {
 			return result, fmt.Errorf("the session is up, but `tunneld invite` must be run for an invite: %w", err)
 		}
@@ -57,14 +68,14 @@ func (d *daemon) up(ctx context.Context, req api.UpRequest) (result api.UpResult
 	}
 	result.Status, err = d.status(ctx, api.None{})
 	if !member {
-		notices = renamed(req, result.Self.Name)
+		notices = d.renamed(req, result.Self.Name)
 	}
 	result.Notices = append(result.Notices, notices...)
 	return result, err
 }
 
 // upFirst hosts or joins.
-func (d *daemon) upFirst(ctx context.Context, req api.UpRequest) error {
+func (d *daemon) upFirst(ctx context.Context, req api.UpRequest, step *join.SignIn) error {
 	if req.Host == nil && req.Invite == "" {
 		return errNoSession
 	}
@@ -76,7 +87,7 @@ func (d *daemon) upFirst(ctx context.Context, req api.UpRequest) error {
 	if err := d.remember(true); err != nil {
 		return err
 	}
-	n, err := d.hostOrJoin(ctx, req)
+	n, err := d.hostOrJoin(ctx, req, step)
 	if err != nil {
 		return err
 	}
@@ -84,24 +95,27 @@ func (d *daemon) upFirst(ctx context.Context, req api.UpRequest) error {
 	return nil
 }
 
-func (d *daemon) hostOrJoin(ctx context.Context, req api.UpRequest) (*node.Node, error) {
+func (d *daemon) hostOrJoin(ctx context.Context, req api.UpRequest, step *join.SignIn) (*node.Node, error) {
 	name, err := wishedName(req)
 	if err != nil {
 		return nil, err
 	}
 	if req.Host != nil {
-		return node.Host(ctx, d.nodeConfig(), name, *req.Host)
+		return node.Host(ctx, d.nodeConfig(), name, store.Hosting(*req.Host))
 	}
 	inv, err := invite.Parse(req.Invite)
 	if err != nil {
 		return nil, err
 	}
-	return d.join(ctx, inv, name)
+	return d.join(ctx, inv, name, join.Credentials{Token: req.Token, SignIn: step})
 }
 
 // upAgain brings a member up, unless it is up already.
 func (d *daemon) upAgain(ctx context.Context, req api.UpRequest, self identity.ID, stored *roster.Roster) error {
 	if err := d.checkSameSession(req, self, stored); err != nil {
+		return err
+	}
+	if err := d.appeal(ctx); err != nil {
 		return err
 	}
 	if req.Host == nil {
@@ -110,7 +124,7 @@ func (d *daemon) upAgain(ctx context.Context, req api.UpRequest, self identity.I
 	if err := d.rehost(*req.Host); err != nil || len(req.Host.Rendezvous) == 0 {
 		return err
 	}
-	return d.current().node.AddServers(ctx, req.Host.Rendezvous)
+	return d.current().node.Authority.AddServers(ctx, req.Host.Rendezvous)
 }
 
 // rehost restarts a host under new addresses or a new relay limit, or else leaves it as it was.
@@ -151,7 +165,7 @@ func (d *daemon) rehost(asked api.HostOptions) error {
 	return err
 }
 
-func (d *daemon) rememberHosting(options *api.HostOptions) error {
+func (d *daemon) rememberHosting(options *store.Hosting) error {
 	return d.store.UpdatePrefs(func(p *store.Prefs) { p.Host = options })
 }
 
@@ -172,6 +186,10 @@ func (d *daemon) ensureUp() error {
 
 func (d *daemon) checkSameSession(req api.UpRequest, self identity.ID, stored *roster.Roster) error {
 	host := stored.Host()
+	if req.Host != nil && host.ID != self && stored.Role(self) == roster.RoleFull {
+		return errors.New("this machine is an admin of a session that another founded, and nothing was changed; " +
+			"plain `tunneld up` resumes it, and `tunneld invite` makes an invite")
+	}
 	same := req.Host == nil || host.ID == self
 	if req.Invite != "" {
 		inv, err := invite.Parse(req.Invite)
@@ -183,9 +201,17 @@ func (d *daemon) checkSameSession(req api.UpRequest, self identity.ID, stored *r
 	if same {
 		return nil
 	}
-	return fmt.Errorf("this machine is already in another session (%s, hosted by %s), and nothing was changed; "+
+	return fmt.Errorf("this machine is already in another session (%s, %s), and nothing was changed; "+
 		"plain `tunneld up` resumes that one, and with --instance NAME it can be in both",
-		stored.Session(), host.Name)
+		stored.Session(), runBy(stored))
+}
+
+// runBy tells a session from others, in a sentence.
+func runBy(r *roster.Roster) string {
+	if r.Role(r.Host().ID) == roster.RoleFull {
+		return "hosted by " + r.Host().Name
+	}
+	return "run by " + r.AdminNames(roster.RoleFull)
 }
 
 // unheeded names the parts of a member's request that only count the first time.

@@ -5,16 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"net/netip"
 	"slices"
 
-	wgtun "golang.zx2c4.com/wireguard/tun"
-
 	"tunneld/internal/api"
-	"tunneld/internal/node"
-	"tunneld/internal/store"
-	"tunneld/internal/userspace"
+	"tunneld/internal/machine/userspace"
+	"tunneld/internal/session/store"
 )
 
 // maxExposed is how many ports a member may expose.
@@ -26,14 +22,12 @@ var errHasInterface = errors.New("there is no need to expose a port here: this d
 // InUserspace keeps only m's sockets, so that the daemon needs no privilege and
 // leaves the interfaces, routes, firewall and resolver alone.
 func (m Machine) InUserspace() Machine {
-	stack := new(userspace.Stack)
 	return Machine{
 		Network:      m.Network,
 		Proxy:        m.Proxy,
 		DefaultRoute: m.DefaultRoute,
-		Stack:        stack,
+		Stack:        new(userspace.Stack),
 		CheckDevice:  func(string) error { return nil },
-		OpenDevice:   func(_ string, addrs []netip.Prefix, mtu int) (wgtun.Device, error) { return stack.Open(addrs, mtu) },
 	}
 }
 
@@ -48,16 +42,6 @@ func (d *daemon) openExposed() {
 		d.Log.Warn("no port is exposed", "reason", err)
 	}
 	d.Machine.Stack.Expose(prefs.Exposed)
-}
-
-// localDialer returns the node's DialLocal.
-func (m Machine) localDialer() node.TunnelDialer {
-	if m.Stack == nil {
-		return nil
-	}
-	return func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-		return m.Stack.DialExposed(ctx, to.Port())
-	}
 }
 
 func (d *daemon) handleUserspace(l *api.Listener) {

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
+	"tunneld/internal/session/store"
 )
 
 // A node that restarts with no server must greet its peers, whenever its stored
@@ -14,7 +15,7 @@ import (
 func TestRestartWithASteppedClock(t *testing.T) {
 	for _, years := range []int{-1, 1} {
 		simulate(t, func(w *world) {
-			host, a, b := w.twoHomes(api.HostOptions{})
+			host, a, b := w.twoHomes(store.Hosting{})
 			a.reaches(b, 5*time.Second)
 			time.Sleep(time.Second)
 			host.crash()

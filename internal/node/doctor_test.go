@@ -5,19 +5,20 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"tunneld/internal/api"
+	"tunneld/internal/feature/doctor"
+	"tunneld/internal/session/store"
 )
 
 func TestDoctorWaitsForANodeThatHasJustStarted(t *testing.T) {
 	simulate(t, func(w *world) {
-		_, a, _ := w.twoHomes(api.HostOptions{})
+		_, a, _ := w.twoHomes(store.Hosting{})
 		a.down()
 		a.resume()
-		verdicts := make(map[api.Topic]api.Verdict)
+		verdicts := make(map[doctor.Topic]doctor.Verdict)
 		for _, finding := range a.Examine(w.Context()) {
 			verdicts[finding.Topic] = finding.Verdict
 		}
-		assert.Equal(w, api.VerdictOK, verdicts[api.TopicUDP])
-		assert.Equal(w, api.VerdictOK, verdicts[api.TopicServer])
+		assert.Equal(w, doctor.VerdictOK, verdicts[doctor.TopicUDP])
+		assert.Equal(w, doctor.VerdictOK, verdicts[doctor.TopicServer])
 	})
 }

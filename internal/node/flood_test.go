@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"tunneld/internal/api"
-	"tunneld/internal/simnet"
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
 	"tunneld/rendezvous"
 )
@@ -73,7 +73,7 @@ func (w *world) eavesdrop() func() []simnet.Datagram {
 // while they joined, talked by relay and went direct.
 func (w *world) openSession() (host, a *machine, heard []simnet.Datagram) {
 	tape := w.eavesdrop()
-	host = w.machine("host", simnet.Public).mustHost(api.HostOptions{})
+	host = w.machine("host", simnet.Public).mustHost(store.Hosting{})
 	inv := host.invite(2, time.Hour)
 	a = w.machine("a", simnet.Public).mustJoin(inv)
 	w.machine("b", simnet.Home).mustJoin(inv).reaches(a, 5*time.Second)

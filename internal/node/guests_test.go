@@ -1,10 +1,7 @@
 package node
 
 import (
-	"context"
 	"fmt"
-	"net"
-	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -13,16 +10,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
-	"tunneld/internal/guest"
-	"tunneld/internal/pb"
-	"tunneld/internal/simnet"
-	"tunneld/internal/store"
+	"tunneld/internal/feature/guests"
+	"tunneld/internal/feature/guests/guest"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/simnet"
 )
 
 func (m *machine) tryGuest(req api.GuestRequest) (api.Guest, error) {
 	key := guest.NewKey().Public()
 	req.PublicKey = key[:]
-	return m.AddGuest(m.w.Context(), req)
+	return m.Guests.Add(m.w.Context(), req)
 }
 
 func (m *machine) mustGuest(req api.GuestRequest) api.Guest {
@@ -33,13 +30,13 @@ func (m *machine) mustGuest(req api.GuestRequest) api.Guest {
 
 func TestRefusedGuestsLeaveTheRosterAlone(t *testing.T) {
 	simulate(t, func(w *world) {
-		host, a, b := w.twoHomes(api.HostOptions{})
+		host, a, b := w.twoHomes(store.Hosting{})
 		rootless := w.machine("rootless", simnet.Public)
-		rootless.cfg.DialLocal = func(context.Context, netip.AddrPort) (net.Conn, error) { return nil, net.ErrClosed }
+		rootless.cfg.Userspace = true
 		rootless.mustJoin(host.invite(1, time.Hour))
 		host.mustGuest(api.GuestRequest{Name: "phone"})
 		b.down()
-		before := host.ledger.current()
+		before := host.Roster.Current()
 		for want, req := range map[string]api.GuestRequest{
 			`named "?a`:                    {Name: "a"},
 			"tag":                          {Name: "g", Tags: []string{"not a tag"}},
@@ -54,24 +51,17 @@ func TestRefusedGuestsLeaveTheRosterAlone(t *testing.T) {
 			_, err := host.tryGuest(req)
 			assert.Regexp(w, want, err)
 		}
-		_, err := host.AddGuest(w.Context(), api.GuestRequest{Name: "g"})
+		_, err := host.Guests.Add(w.Context(), api.GuestRequest{Name: "g"})
 		assert.Equal(w, api.CodeInvalid, api.CodeOf(err))
-		assert.Same(w, before, host.ledger.current())
+		assert.Same(w, before, host.Roster.Current())
 
 		_, err = a.tryGuest(api.GuestRequest{Name: "g"})
-		assert.ErrorContains(w, err, "only the session's host")
-		_, err = a.queryGateway(w.Context(), host.self, &pb.GatewayQuery{First: true})
 		assert.ErrorContains(w, err, "only the session's host")
 	})
 }
 
-func TestAGatewayCannotWriteIntoAGuestsFile(t *testing.T) {
-	_, _, err := guestEndpoint("a", endpoint{}, &pb.GatewayTerms{Port: 1, Host: "x\nPostUp = true"})
-	assert.ErrorContains(t, err, "no address")
-}
-
 func TestAGatewayKeepsItsKeyAndPortWhileItHasGuests(t *testing.T) {
-	eachMode(t, func(w *world, opts api.HostOptions) {
+	eachMode(t, func(w *world, opts store.Hosting) {
 		host, a, _ := w.twoHomes(opts)
 		first := host.mustGuest(api.GuestRequest{Name: "one", Via: "a", Endpoint: "home.example:5000"})
 		require.Len(w, first.Notices, 1)
@@ -82,7 +72,7 @@ func TestAGatewayKeepsItsKeyAndPortWhileItHasGuests(t *testing.T) {
 		cutOff := func() bool { return strings.Contains(fmt.Sprint(a.Status(w.Context()).Notices), "port 5000") }
 		w.within(time.Second, "a notice", cutOff)
 		require.NoError(w, squatter.Close())
-		w.within(2*gatewayRetry, "the port", func() bool { return !cutOff() })
+		w.within(10*time.Second, "the port", func() bool { return !cutOff() })
 
 		second := host.mustGuest(api.GuestRequest{Name: "two", Via: "a", Endpoint: "home.example:6000"})
 		assert.Equal(w, first.GatewayKey, second.GatewayKey)
@@ -91,13 +81,16 @@ func TestAGatewayKeepsItsKeyAndPortWhileItHasGuests(t *testing.T) {
 
 		host.remove("one")
 		host.remove("two")
-		w.within(5*time.Second, "a free port", func() bool { return a.gateway.canListen(5000) })
+		w.within(5*time.Second, "a free port", func() bool {
+			conn, err := a.site.Listen(5000)
+			return err == nil && conn.Close() == nil
+		})
 	})
 }
 
 func TestARestoredHostServesItsGuestsOnTheSamePort(t *testing.T) {
 	simulate(t, func(w *world) {
-		old := w.machine("host", simnet.Public).mustHost(api.HostOptions{})
+		old := w.machine("host", simnet.Public).mustHost(store.Hosting{})
 		first := old.mustGuest(api.GuestRequest{Name: "one", Endpoint: "vpn.example:5000"})
 		backup, err := old.cfg.Store.Backup()
 		require.NoError(w, err)
@@ -118,8 +111,8 @@ func TestARestoredHostServesItsGuestsOnTheSamePort(t *testing.T) {
 
 func TestAGatewaysGuestsAreBounded(t *testing.T) {
 	simulate(t, func(w *world) {
-		host := w.machine("host", simnet.Public).mustHost(api.HostOptions{Direct: true})
-		for i := range maxGuests {
+		host := w.machine("host", simnet.Public).mustHost(store.Hosting{Direct: true})
+		for i := range guests.MaxGuests {
 			host.mustGuest(api.GuestRequest{Name: fmt.Sprint("guest", i)})
 		}
 		_, err := host.tryGuest(api.GuestRequest{Name: "more"})

@@ -9,8 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/api"
-	"tunneld/internal/simnet"
+	"tunneld/internal/session/authority"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/simnet"
 )
 
 func TestFailedHostChangesNothing(t *testing.T) {
@@ -18,7 +20,7 @@ func TestFailedHostChangesNothing(t *testing.T) {
 		server, gone := w.serve(w.net.Host("server", simnet.Public), identity.NewKey())
 		server.Close()
 		m := w.machine("host", simnet.Home)
-		for want, opts := range map[string]api.HostOptions{
+		for want, opts := range map[string]store.Hosting{
 			"cannot reach the rendezvous": {Rendezvous: []string{gone}},
 			"locator":                     {Rendezvous: []string{gone[:len(gone)/2]}},
 			"leave one of them out":       {Rendezvous: []string{gone}, Direct: true},
@@ -33,14 +35,14 @@ func TestFailedHostChangesNothing(t *testing.T) {
 
 func TestInviteSaysWhereItWorks(t *testing.T) {
 	simulate(t, func(w *world) {
-		issue := func(kind simnet.Kind, opts api.HostOptions) api.Invite {
-			issued, err := w.machine("host", kind).mustHost(opts).Invite(w.Context(), api.InviteRequest{Uses: 1, TTL: time.Hour})
+		issue := func(kind simnet.Kind, opts store.Hosting) authority.Issued {
+			issued, err := w.machine("host", kind).mustHost(opts).Authority.Invite(roster.Invite{Uses: 1, Expires: time.Now().Add(time.Hour)})
 			require.NoError(w, err)
 			return issued
 		}
-		assert.False(w, issue(simnet.Public, api.HostOptions{}).LANOnly)
-		assert.Contains(w, issue(simnet.Home, api.HostOptions{Advertise: []string{"Example.org"}}).Reach, "example.org:6108")
-		lan := issue(simnet.Home, api.HostOptions{})
+		assert.False(w, issue(simnet.Public, store.Hosting{}).LANOnly)
+		assert.Contains(w, issue(simnet.Home, store.Hosting{Advertise: []string{"Example.org"}}).Reach, "example.org:6108")
+		lan := issue(simnet.Home, store.Hosting{})
 		assert.True(w, lan.LANOnly)
 		assert.Regexp(w, "only on this machine's LAN.*6107, 6108 and 6109.*--advertise.*--rendezvous", lan.Reach)
 	})
@@ -50,10 +52,10 @@ func TestInvitesNameTheEmbeddedServersOwnPort(t *testing.T) {
 	simulate(t, func(w *world) {
 		host := w.machine("host", simnet.Public)
 		host.cfg.Port, host.cfg.ServerPort = 6200, 6201
-		host.mustHost(api.HostOptions{})
+		host.mustHost(store.Hosting{})
 
 		want := []string{netip.AddrPortFrom(host.site.Addr(), 6201).String()}
-		server := host.ledger.current().Servers()[0]
+		server := host.Roster.Current().Servers()[0]
 		assert.Equal(w, want, server.Addrs)
 		assert.Equal(w, want, server.TCP)
 		w.machine("a", simnet.Home).mustJoin(host.invite(1, time.Hour)).reaches(host, 2*time.Second)
@@ -61,21 +63,21 @@ func TestInvitesNameTheEmbeddedServersOwnPort(t *testing.T) {
 }
 
 func TestALANSessionIsOpenedByAddingAServer(t *testing.T) {
-	for _, opts := range []api.HostOptions{{}, {Direct: true}} {
+	for _, opts := range []store.Hosting{{}, {Direct: true}} {
 		simulate(t, func(w *world) {
 			host := w.machine("host", simnet.Home).mustHost(opts)
 			dead, gone := w.serve(w.net.Host("dead", simnet.Public), identity.NewKey())
 			dead.Close()
-			before := host.ledger.current()
-			assert.ErrorContains(w, host.AddServers(w.Context(), []string{gone}), "check that it is running")
-			assert.Same(w, before, host.ledger.current())
+			before := host.Roster.Current()
+			assert.ErrorContains(w, host.Authority.AddServers(w.Context(), []string{gone}), "check that it is running")
+			assert.Same(w, before, host.Roster.Current())
 
 			_, locator := w.serve(w.net.Host("server", simnet.Public), identity.NewKey())
 			for range 2 {
-				require.NoError(w, host.AddServers(w.Context(), []string{locator}))
-				assert.Len(w, host.ledger.current().Servers(), len(before.Servers())+1)
+				require.NoError(w, host.Authority.AddServers(w.Context(), []string{locator}))
+				assert.Len(w, host.Roster.Current().Servers(), len(before.Servers())+1)
 			}
-			issued, err := host.Invite(w.Context(), api.InviteRequest{Uses: 1, TTL: time.Hour})
+			issued, err := host.Authority.Invite(roster.Invite{Uses: 1, Expires: time.Now().Add(time.Hour)})
 			require.NoError(w, err)
 			assert.Contains(w, issued.Reach, "anywhere that can reach the rendezvous")
 			a := w.machine("a", simnet.Home).mustJoin(host.invite(1, time.Hour))
@@ -92,53 +94,23 @@ func TestHostIsFoundByItsAdvertisedName(t *testing.T) {
 	simulate(t, func(w *world) {
 		host := w.machine("host", simnet.Cone)
 		w.net.SetName("vpn.example.org", host.site.PublicAddr())
-		host.mustHost(api.HostOptions{Direct: true, Advertise: []string{"vpn.example.org"}})
+		host.mustHost(store.Hosting{Direct: true, Advertise: []string{"vpn.example.org"}})
 		a := w.machine("a", simnet.Home).mustJoin(host.invite(1, time.Hour))
 		a.reaches(host, time.Second)
-		_, err := a.Invite(w.Context(), api.InviteRequest{Uses: 1, TTL: time.Hour})
+		_, err := a.Authority.Invite(roster.Invite{Uses: 1, Expires: time.Now().Add(time.Hour)})
 		assert.ErrorContains(w, err, "only the session's host")
 	})
 }
 
 func TestRosterFollowsTheHostsAddresses(t *testing.T) {
 	simulate(t, func(w *world) {
-		host, a, b := w.twoHomes(api.HostOptions{})
+		host, a, b := w.twoHomes(store.Hosting{})
 		host.site.SetStack(simnet.DualStack)
 		want := netip.AddrPortFrom(host.site.Addr6(), 6108).String()
 		w.within(3*time.Second, "a learns the new address", func() bool {
-			addrs := a.ledger.current().Servers()[0].Addrs
+			addrs := a.Roster.Current().Servers()[0].Addrs
 			return len(addrs) == 2 && addrs[1] == want
 		})
 		a.reaches(b, 2*time.Second)
-	})
-}
-
-var endpoints = map[string]string{ // "" if refused
-	" Example.ORG ": "example.org:1", "example.org:99": "example.org:99", "192.0.2.1": "192.0.2.1:1",
-	"2001:db8::1": "[2001:db8::1]:1", "[2001:db8::1]": "[2001:db8::1]:1", "[2001:db8::1]:99": "[2001:db8::1]:99",
-	"": "", "a b": "", "192.0.2.256": "", "0.0.0.0": "", "fe80::1%eth0": "", "a:0": "", "a:65536": "", "\x1b[2J": "",
-}
-
-func TestParseEndpoint(t *testing.T) {
-	for text, want := range endpoints {
-		e, err := parseEndpoint(text)
-		if want == "" {
-			assert.Error(t, err, "%q", text)
-		} else if assert.NoError(t, err) {
-			assert.Equal(t, want, e.withDefault(1))
-		}
-	}
-}
-
-func FuzzParseEndpoint(f *testing.F) {
-	for text := range endpoints {
-		f.Add(text)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		if e, err := parseEndpoint(text); err == nil {
-			again, err := parseEndpoint(e.withDefault(1))
-			require.NoError(t, err)
-			assert.Equal(t, e.withDefault(1), again.withDefault(2))
-		}
 	})
 }

@@ -15,10 +15,13 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/invite"
-	"tunneld/internal/pb"
-	"tunneld/internal/roster"
-	"tunneld/internal/simnet"
+	"tunneld/internal/session/invite"
+	"tunneld/internal/session/join"
+	"tunneld/internal/session/ledger"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/simnet"
+	"tunneld/internal/wire/pb"
 	"tunneld/mux"
 )
 
@@ -34,7 +37,7 @@ type siege struct {
 func besiege(t *testing.T, scenario func(s siege)) {
 	simulate(t, func(w *world) {
 		s := siege{world: w, liar: w.liar()}
-		s.host = w.machine("host", simnet.Random).mustHost(api.HostOptions{Rendezvous: []string{s.liar.locator}})
+		s.host = w.machine("host", simnet.Random).mustHost(store.Hosting{Rendezvous: []string{s.liar.locator}})
 		s.invite = s.host.invite(10, time.Hour)
 		s.a = w.machine("a", simnet.Random).mustJoin(s.invite)
 		s.b = w.machine("b", simnet.Random).mustJoin(s.invite)
@@ -54,25 +57,25 @@ func (s siege) removeB() {
 // only what the test does with it.
 func (s siege) intruder(key identity.Key, r *roster.Roster, pass []byte) *machine {
 	m := s.machine("intruder", simnet.Random)
-	m.Node = newNode(m.cfg, key, r.Host().ID)
-	m.ledger.roster.Store(r)
+	m.Node = newNode(m.cfg, key, ledger.New(key, r.Host().ID, nil))
+	require.NoError(s, m.Roster.Change(func(*roster.Roster) (*roster.Roster, error) { return r, nil }))
 	require.NoError(s, m.listen(pass))
-	m.transport.gate.open.Store(true)
-	m.servers.use(r.Servers())
-	require.NoError(s, m.servers.ready(s.Context()))
+	m.Transport.Accept(true)
+	m.Transport.Servers.Use(r.Servers())
+	require.NoError(s, m.Transport.Servers.Ready(s.Context()))
 	return m
 }
 
 var echoHeader = mux.Header{Kind: mux.Duplex, Method: "echo", Version: 1}
 
 func (m *machine) serveEcho() {
-	m.transport.mux.Handle(echoHeader, func(s *mux.Stream) { _, _ = io.Copy(s, s) })
+	m.Transport.Mux.Handle(echoHeader, func(s *mux.Stream) { _, _ = io.Copy(s, s) })
 }
 
 func (m *machine) open(peer identity.ID, h mux.Header) (*mux.Stream, error) {
 	ctx, cancel := context.WithTimeout(m.w.Context(), time.Minute)
 	m.w.Cleanup(cancel)
-	stream, err := m.transport.mux.Open(ctx, peer, h)
+	stream, err := m.Transport.Mux.Open(ctx, peer, h)
 	if err == nil {
 		m.w.Cleanup(func() { stream.Close() })
 	}
@@ -94,7 +97,7 @@ func rewrite(t require.TestingT, u roster.Update, change func(*pb.RosterRecord))
 func TestALiarCannotForgeOrCutTheRoster(t *testing.T) {
 	besiege(t, func(s siege) {
 		// The next entry is the host's own, but only the liar has it.
-		r, joiner, forger := s.host.ledger.current(), identity.NewKey().ID(), identity.NewKey()
+		r, joiner, forger := s.host.Roster.Current(), identity.NewKey().ID(), identity.NewKey()
 		next, _, err := r.Admit(s.host.key, joiner, "joiner", s.invite.Key(), time.Now())
 		require.NoError(s, err)
 		entry, whole, forgerID := next.Since(r.Head()), next.Since(roster.Head{}), forger.ID()
@@ -108,7 +111,7 @@ func TestALiarCannotForgeOrCutTheRoster(t *testing.T) {
 			"itself as the signer":   rewrite(s, entry, func(record *pb.RosterRecord) { sign(record); record.Signer = forgerID[:] }),
 			"no signature":           rewrite(s, entry, func(record *pb.RosterRecord) { record.Signature = nil }),
 			"the joiner's key":       bytes.ReplaceAll(entry, joiner[:], forgerID[:]),
-			"a member's key":         bytes.ReplaceAll(whole, s.b.self[:], forgerID[:]),
+			"a member's key":         bytes.ReplaceAll(whole, new(s.b.id())[:], forgerID[:]),
 			"other addresses":        bytes.ReplaceAll(whole, []byte("10."), []byte("11.")),
 			"a cut entry":            entry[:len(entry)-1],
 			"an entry left out":      slices.Concat(whole[:len(whole)-len(entry)-len(r.Since(roster.Head{}))/2], entry),
@@ -117,7 +120,7 @@ func TestALiarCannotForgeOrCutTheRoster(t *testing.T) {
 		} {
 			for _, m := range []*machine{s.host, s.a} {
 				s.liar.push(m, update)
-				require.True(s, m.ledger.current().Head().Equal(r.Head()), "%s took %s", m.name, lie)
+				require.True(s, m.Roster.Current().Head().Equal(r.Head()), "%s took %s", m.name, lie)
 			}
 		}
 		s.liar.push(s.a, entry)
@@ -129,17 +132,17 @@ func TestALiarCannotUndoARemoval(t *testing.T) {
 	besiege(t, func(s siege) {
 		// Histories without the removal, as a copy of the host's disk and a
 		// restored backup would sign them. Both are ahead of the true one.
-		fork := s.host.ledger.current()
+		fork := s.host.Roster.Current()
 		for _, tag := range []string{"x", "y", "z"} {
 			var err error
-			fork, err = fork.SetTags(s.host.key, s.b.self, []string{tag}, time.Now())
+			fork, err = fork.SetTags(s.host.key, s.b.id(), []string{tag}, time.Now())
 			require.NoError(s, err)
 		}
 		restored, err := fork.Restore(s.host.key, time.Now())
 		require.NoError(s, err)
 		lies, _ := s.liar.seen()
 		require.NotEmpty(s, lies)
-		lies = append(lies, fork.Since(s.host.ledger.current().Head()), fork.Since(roster.Head{}), restored.Since(roster.Head{}))
+		lies = append(lies, fork.Since(s.host.Roster.Current().Head()), fork.Since(roster.Head{}), restored.Since(roster.Head{}))
 
 		s.removeB()
 		s.a.down()
@@ -148,12 +151,12 @@ func TestALiarCannotUndoARemoval(t *testing.T) {
 		for _, m := range []*machine{s.a, s.host} {
 			for i, update := range lies {
 				s.liar.push(m, update)
-				require.True(s, m.ledger.current().Removed(s.b.self), "%s, after lie %d", m.name, i)
+				require.True(s, m.Roster.Current().Removed(s.b.id()), "%s, after lie %d", m.name, i)
 			}
 		}
 		s.a.reaches(s.host, 5*time.Second)
 		s.within(10*time.Second, "both settle on one roster", func() bool {
-			return s.a.ledger.current().Head().Equal(s.host.ledger.current().Head())
+			return s.a.Roster.Current().Head().Equal(s.host.Roster.Current().Head())
 		})
 		assert.False(s, s.a.lists("b"))
 	})
@@ -190,7 +193,7 @@ func TestALiarReadsNothingAndRepeatsNothing(t *testing.T) {
 	besiege(t, func(s siege) {
 		secret := bytes.Repeat([]byte("for b alone "), 20)
 		s.b.serveEcho()
-		stream, err := s.a.open(s.b.self, echoHeader)
+		stream, err := s.a.open(s.b.id(), echoHeader)
 		require.NoError(s, err)
 		_, err = stream.Write(secret)
 		require.NoError(s, err)
@@ -207,7 +210,7 @@ func TestALiarReadsNothingAndRepeatsNothing(t *testing.T) {
 		for _, plain := range [][]byte{secret[:12], tuntest.Ping(s.b.addr(), s.a.addr()), s.invite.Secret[:]} {
 			assert.False(s, bytes.Contains(seen, plain), "%q", plain)
 		}
-		require.NotZero(s, s.liar.replay(s.a.self, s.a.self))
+		require.NotZero(s, s.liar.replay(s.a.id(), s.a.id()))
 		assert.Empty(s, s.b.received)
 		s.a.reaches(s.b, time.Second)
 	})
@@ -218,14 +221,14 @@ func TestALiarCannotPassOneNodeOffAsAnother(t *testing.T) {
 		c := s.machine("c", simnet.Public).mustJoin(s.invite)
 		s.a.reaches(c, 5*time.Second)
 		s.a.down()
-		s.liar.swap(s.b.self, c.self)
+		s.liar.swap(s.b.id(), c.id())
 		s.a.resume()
 		c.serveEcho()
 		for len(c.received) > 0 {
 			<-c.received
 		}
 
-		_, err := s.a.open(s.b.self, echoHeader)
+		_, err := s.a.open(s.b.id(), echoHeader)
 		require.Error(s, err)
 		assert.False(s, s.a.delivers(s.b, 5*time.Second))
 		assert.Empty(s, c.received)
@@ -235,55 +238,30 @@ func TestALiarCannotPassOneNodeOffAsAnother(t *testing.T) {
 
 func TestALiarCannotReplayAJoin(t *testing.T) {
 	besiege(t, func(s siege) {
-		r, joiner := s.host.ledger.current(), s.b.self
+		r, joiner := s.host.Roster.Current(), s.b.id()
 		pass := s.liar.passOf(joiner)
 		require.NotEmpty(s, pass)
 		s.removeB()
 		s.b.down()
-		head := s.host.ledger.current().Head()
+		head := s.host.Roster.Current().Head()
 
 		thief := s.intruder(identity.NewKey(), r, pass)
-		_, err := thief.open(s.host.self, joinHeader)
+		_, err := thief.open(s.host.id(), join.Header)
 		require.Error(s, err, "a pass is good for one key")
 		require.NotZero(s, s.liar.replay(joiner, joiner))
-		require.NotZero(s, s.liar.replay(joiner, thief.self))
-		assert.True(s, s.host.ledger.current().Head().Equal(head))
-	})
-}
-
-func TestAProofIsGoodForOneLink(t *testing.T) {
-	besiege(t, func(s siege) {
-		spent, r := s.host.invite(1, time.Hour), s.host.ledger.current()
-		s.machine("c", simnet.Random).mustJoin(spent)
-		visit := func() joinStream {
-			key := identity.NewKey()
-			stream, err := s.intruder(key, r, spent.Pass(key.ID())).open(s.host.self, joinHeader)
-			require.NoError(s, err)
-			join := newJoinStream(stream, maxWelcome)
-			_, err = join.answer()
-			require.NoError(s, err)
-			return join
-		}
-		exporter, err := visit().Exporter(joinExporter)
-		require.NoError(s, err)
-
-		thief, key := visit(), s.invite.Key()
-		petition := &pb.JoinPetition{Invite: key[:], Proof: s.invite.Prove(exporter[:]), Name: "thief"}
-		require.NoError(s, thief.send(&pb.JoinStep{Step: &pb.JoinStep_Request{Request: petition}}))
-		_, err = thief.answer()
-		require.ErrorContains(s, err, invite.ErrUnproven.Error())
-		assert.False(s, s.host.lists("thief"))
+		require.NotZero(s, s.liar.replay(joiner, thief.id()))
+		assert.True(s, s.host.Roster.Current().Head().Equal(head))
 	})
 }
 
 func TestOutsidersGetNothingThroughALiar(t *testing.T) {
 	besiege(t, func(s siege) {
-		r, key := s.b.ledger.current(), s.b.key
+		r, key := s.b.Roster.Current(), s.b.key
 		s.host.serveEcho()
 		s.a.serveEcho()
 		s.b.down()
 		member := s.intruder(key, r, nil)
-		_, err := member.open(s.a.self, echoHeader)
+		_, err := member.open(s.a.id(), echoHeader)
 		require.NoError(s, err, "while it is a member")
 		member.down()
 		s.removeB()
@@ -291,8 +269,8 @@ func TestOutsidersGetNothingThroughALiar(t *testing.T) {
 		for _, key := range []identity.Key{key, identity.NewKey()} {
 			outsider := s.intruder(key, r, nil)
 			for _, m := range []*machine{s.host, s.a} {
-				for _, h := range []mux.Header{echoHeader, forwardHeader, {Kind: mux.Packets, Method: "ip", Version: 1}} {
-					_, err := outsider.open(m.self, h)
+				for _, h := range []mux.Header{echoHeader, {Kind: mux.Duplex, Method: "forward", Version: 1}, {Kind: mux.Packets, Method: "ip", Version: 1}} {
+					_, err := outsider.open(m.id(), h)
 					require.Error(s, err, "%s at %s", h.Method, m.name)
 				}
 			}

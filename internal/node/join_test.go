@@ -13,21 +13,24 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/invite"
-	"tunneld/internal/roster"
-	"tunneld/internal/simnet"
+	"tunneld/internal/peer/transport"
+	"tunneld/internal/session/invite"
+	"tunneld/internal/session/ledger"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/simnet"
 	"tunneld/mux"
 	"tunneld/rendezvous"
 )
 
 // eachMode runs a scenario for each way to host.
-func eachMode(t *testing.T, scenario func(w *world, opts api.HostOptions)) {
-	for name, options := range map[string]func(*world) api.HostOptions{
-		"embedded": func(*world) api.HostOptions { return api.HostOptions{} },
-		"direct":   func(*world) api.HostOptions { return api.HostOptions{Direct: true} },
-		"outside": func(w *world) api.HostOptions {
+func eachMode(t *testing.T, scenario func(w *world, opts store.Hosting)) {
+	for name, options := range map[string]func(*world) store.Hosting{
+		"embedded": func(*world) store.Hosting { return store.Hosting{} },
+		"direct":   func(*world) store.Hosting { return store.Hosting{Direct: true} },
+		"outside": func(w *world) store.Hosting {
 			_, locator := w.serve(w.net.Host("server", simnet.Public), identity.NewKey())
-			return api.HostOptions{Rendezvous: []string{locator}}
+			return store.Hosting{Rendezvous: []string{locator}}
 		},
 	} {
 		t.Run(name, func(t *testing.T) { simulate(t, func(w *world) { scenario(w, options(w)) }) })
@@ -35,7 +38,7 @@ func eachMode(t *testing.T, scenario func(w *world, opts api.HostOptions)) {
 }
 
 func TestJoinersTalkAtOnceAndGoDirect(t *testing.T) {
-	eachMode(t, func(w *world, opts api.HostOptions) {
+	eachMode(t, func(w *world, opts store.Hosting) {
 		host := w.machine("host", simnet.Public).mustHost(opts)
 		inv := host.invite(2, time.Hour)
 		b := w.machine("b", simnet.Home).mustJoin(inv)
@@ -52,7 +55,7 @@ func TestJoinersTalkAtOnceAndGoDirect(t *testing.T) {
 }
 
 func TestBadInvitesAreToldApart(t *testing.T) {
-	eachMode(t, func(w *world, opts api.HostOptions) {
+	eachMode(t, func(w *world, opts store.Hosting) {
 		host := w.machine("host", simnet.Public).mustHost(opts)
 		used, expired := host.invite(1, time.Hour), host.invite(1, time.Second)
 		w.machine("first", simnet.Home).mustJoin(used)
@@ -65,7 +68,7 @@ func TestBadInvitesAreToldApart(t *testing.T) {
 		assert.ErrorContains(w, late.tryJoin(invite.New(used.Host, used.Servers, used.HostAddrs)), "this invite")
 		assert.Less(w, time.Since(began), 10*time.Second)
 		late.requireUntouched()
-		assert.Equal(w, 2, host.ledger.current().Len())
+		assert.Equal(w, 2, host.Roster.Current().Len())
 
 		late.mustJoin(host.invite(1, time.Hour))
 	})
@@ -74,7 +77,7 @@ func TestBadInvitesAreToldApart(t *testing.T) {
 func TestJoinSaysWhoIsMissing(t *testing.T) {
 	simulate(t, func(w *world) {
 		server, locator := w.serve(w.net.Host("server", simnet.Public), identity.NewKey())
-		host := w.machine("host", simnet.Home).mustHost(api.HostOptions{Rendezvous: []string{locator}})
+		host := w.machine("host", simnet.Home).mustHost(store.Hosting{Rendezvous: []string{locator}})
 		inv := host.invite(1, time.Hour)
 		w.machine("b", simnet.Home).mustJoin(host.invite(1, time.Hour))
 		a := w.machine("a", simnet.Home)
@@ -89,7 +92,7 @@ func TestJoinSaysWhoIsMissing(t *testing.T) {
 
 func TestOneOfManyWinsASingleUse(t *testing.T) {
 	simulate(t, func(w *world) {
-		host := w.machine("host", simnet.Public).mustHost(api.HostOptions{})
+		host := w.machine("host", simnet.Public).mustHost(store.Hosting{})
 		inv := host.invite(1, time.Hour)
 		errs := make([]error, 3)
 		var racing sync.WaitGroup
@@ -104,7 +107,7 @@ func TestOneOfManyWinsASingleUse(t *testing.T) {
 
 func TestClashingRangeLeavesTheInviteUnspent(t *testing.T) {
 	simulate(t, func(w *world) {
-		host := w.machine("host", simnet.Public).mustHost(api.HostOptions{Range: netip.MustParsePrefix("192.168.0.0/16")})
+		host := w.machine("host", simnet.Public).mustHost(store.Hosting{Range: netip.MustParsePrefix("192.168.0.0/16")})
 		inv := host.invite(1, time.Hour)
 		a := w.machine("a", simnet.Home)
 		assert.ErrorContains(w, a.tryJoin(inv), "192.168.0.0/16 clashes")
@@ -114,7 +117,7 @@ func TestClashingRangeLeavesTheInviteUnspent(t *testing.T) {
 }
 
 func TestJoinerThatFailedLateTriesAgain(t *testing.T) {
-	eachMode(t, func(w *world, opts api.HostOptions) {
+	eachMode(t, func(w *world, opts store.Hosting) {
 		host := w.machine("host", simnet.Public).mustHost(opts)
 		inv := host.invite(1, time.Hour)
 		a, broken := w.machine("a", simnet.Home), errors.New("no device")
@@ -124,48 +127,28 @@ func TestJoinerThatFailedLateTriesAgain(t *testing.T) {
 
 		a.cfg.OpenDevice = a.openDevice
 		a.mustJoin(inv).reaches(host, 2*time.Second)
-		assert.Equal(w, 2, host.ledger.current().Len())
+		assert.Equal(w, 2, host.Roster.Current().Len())
 	})
 }
 
 func TestVisitorMayOnlyJoinAndExpires(t *testing.T) {
 	simulate(t, func(w *world) {
-		host := w.machine("host", simnet.Public).mustHost(api.HostOptions{Direct: true})
+		host := w.machine("host", simnet.Public).mustHost(store.Hosting{Direct: true})
 		inv := host.invite(1, time.Hour)
 		m := w.machine("visitor", simnet.Home)
-		m.Node = newNode(m.cfg, identity.NewKey(), inv.Host)
-		require.NoError(w, m.listen(inv.Pass(m.self)))
-		m.transport.gate.open.Store(true)
-		require.NoError(w, joiner{m.core, m.transport, m.servers, inv}.reachHost(w.Context()))
+		key := identity.NewKey()
+		m.Node = newNode(m.cfg, key, ledger.New(key, inv.Host, nil))
+		require.NoError(w, m.listen(inv.Pass(m.id())))
+		m.Transport.Accept(true)
+		m.Transport.Book.Greet(inv.Host, inv.HostAddrs)
 
 		header := mux.Header{Kind: mux.Duplex, Method: "test", Version: 1}
-		host.transport.mux.Handle(header, func(*mux.Stream) {})
-		_, err := m.transport.mux.Open(w.Context(), inv.Host, header)
-		assert.ErrorContains(w, err, errVisitor.Error())
+		host.Transport.Mux.Handle(header, func(*mux.Stream) {})
+		_, err := m.Transport.Mux.Open(w.Context(), inv.Host, header)
+		assert.ErrorContains(w, err, "only members may open")
 
-		require.Len(w, host.transport.mux.Linked(), 1)
-		time.Sleep(visitLife)
-		assert.Empty(w, host.transport.mux.Linked())
-	})
-}
-
-func TestVisitorsAreBounded(t *testing.T) {
-	simulate(t, func(w *world) {
-		host := w.machine("host", simnet.Public).mustHost(api.HostOptions{Direct: true})
-		crowd := func(inv invite.Invite) (admitted int) {
-			for range maxVisitorsPerInvite + 1 {
-				if id := identity.NewKey().ID(); host.transport.gate.admit(id, inv.Pass(id)) {
-					admitted++
-				}
-			}
-			return admitted
-		}
-		assert.Zero(w, crowd(invite.New(host.self, nil, nil)))
-		for range maxVisitors / maxVisitorsPerInvite {
-			assert.Equal(w, maxVisitorsPerInvite, crowd(host.invite(1, time.Hour)))
-		}
-		assert.Zero(w, crowd(host.invite(1, time.Hour)))
-		time.Sleep(visitLife + time.Second)
-		assert.Equal(w, maxVisitorsPerInvite, crowd(host.invite(1, time.Hour)))
+		require.Len(w, host.Transport.Mux.Linked(), 1)
+		time.Sleep(transport.VisitLife)
+		assert.Empty(w, host.Transport.Mux.Linked())
 	})
 }

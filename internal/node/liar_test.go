@@ -16,11 +16,11 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	"tunneld/identity"
-	"tunneld/internal/pb"
-	"tunneld/internal/roster"
-	"tunneld/internal/simnet"
-	"tunneld/internal/underlay"
+	"tunneld/internal/machine/underlay"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 	"tunneld/rendezvous"
 )
 
@@ -207,7 +207,7 @@ func (l *liar) register(node identity.ID, stream *quic.Stream, in *bufio.Reader,
 func (l *liar) say(to *machine, reply *pb.RendezvousReply, update roster.Update) {
 	l.w.Helper()
 	l.mu.Lock()
-	feed := l.feeds[to.self]
+	feed := l.feeds[to.id()]
 	l.mu.Unlock()
 	_, err := protodelim.MarshalTo(feed, reply)
 	require.NoError(l.w, err)

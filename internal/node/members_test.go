@@ -11,22 +11,24 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/identity"
-	"tunneld/internal/api"
-	"tunneld/internal/invite"
-	"tunneld/internal/roster"
-	"tunneld/internal/simnet"
+	"tunneld/internal/peer/servers"
+	"tunneld/internal/session/authority"
+	"tunneld/internal/session/invite"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/simnet"
 	"tunneld/mux"
 )
 
 func (m *machine) remove(name string) {
-	_, err := m.RemoveMember(api.MemberRequest{Member: name})
+	_, err := m.Authority.RemoveMember(name)
 	require.NoError(m.w, err)
 }
 
-func (m *machine) outdated() bool { return m.standing.Err() != nil }
+func (m *machine) outdated() bool { return closed(m.Standing.Outdated()) }
 
 func (m *machine) lists(name string) bool {
-	_, ok := m.ledger.current().ByName(name)
+	_, ok := m.Roster.Current().ByName(name)
 	return ok
 }
 
@@ -34,35 +36,35 @@ func (m *machine) notes(words string) bool {
 	return strings.Contains(strings.Join(m.Status(m.w.Context()).Notices, " "), words)
 }
 
-func (m *machine) inviteAs(req api.InviteRequest) invite.Invite {
-	req.Uses, req.TTL = 10, time.Hour
-	issued, err := m.Invite(m.w.Context(), req)
+func (m *machine) inviteAs(terms roster.Invite) invite.Invite {
+	terms.Uses, terms.Expires = 10, time.Now().Add(time.Hour)
+	issued, err := m.Authority.Invite(terms)
 	require.NoError(m.w, err)
-	inv, err := invite.Parse(issued.Text)
+	inv, err := invite.Parse(issued.Secret.String())
 	require.NoError(m.w, err)
 	return inv
 }
 
 func TestRemovalEndsStreamsAndTheRemovedIsTold(t *testing.T) {
-	eachMode(t, func(w *world, opts api.HostOptions) {
+	eachMode(t, func(w *world, opts store.Hosting) {
 		host, a, b := w.twoHomes(opts)
 		a.reaches(b, 20*time.Second)
 		header := mux.Header{Kind: mux.Duplex, Method: "test", Version: 1}
-		a.transport.mux.Handle(header, func(s *mux.Stream) { _, _ = io.Copy(io.Discard, s) })
-		stream, err := b.transport.mux.Open(w.Context(), a.self, header)
+		a.Transport.Mux.Handle(header, func(s *mux.Stream) { _, _ = io.Copy(io.Discard, s) })
+		stream, err := b.Transport.Mux.Open(w.Context(), a.id(), header)
 		require.NoError(w, err)
 		defer stream.Close()
 
 		host.remove("b")
 		w.within(time.Second, "the stream ends and b is told", func() bool { return stream.Context().Err() != nil && b.outdated() })
-		w.within(100*time.Millisecond, "a drops b", func() bool { return !slices.Contains(a.transport.mux.Linked(), b.self) })
+		w.within(100*time.Millisecond, "a drops b", func() bool { return !slices.Contains(a.Transport.Mux.Linked(), b.id()) })
 		assert.False(w, a.lists("b"))
 		a.reaches(host, 2*time.Second)
 	})
 }
 
 func TestAMemberRemovedWhileOffIsToldOnItsReturn(t *testing.T) {
-	eachMode(t, func(w *world, opts api.HostOptions) {
+	eachMode(t, func(w *world, opts store.Hosting) {
 		host, _, b := w.twoHomes(opts)
 		b.down()
 		host.remove("b")
@@ -73,7 +75,7 @@ func TestAMemberRemovedWhileOffIsToldOnItsReturn(t *testing.T) {
 }
 
 func TestARemovedMemberIsToldByAHostThatHasRestarted(t *testing.T) {
-	eachMode(t, func(w *world, opts api.HostOptions) {
+	eachMode(t, func(w *world, opts store.Hosting) {
 		host, _, b := w.twoHomes(opts)
 		b.down()
 		host.remove("b")
@@ -87,7 +89,7 @@ func TestARemovedMemberIsToldByAHostThatHasRestarted(t *testing.T) {
 
 func TestAReturningMemberHearsOfARemovalFromAPeerAlone(t *testing.T) {
 	simulate(t, func(w *world) {
-		host, a, b := w.twoHomes(api.HostOptions{})
+		host, a, b := w.twoHomes(store.Hosting{})
 		w.machine("c", simnet.Home).mustJoin(host.invite(1, time.Hour))
 		a.reaches(b, 2*time.Second)
 		time.Sleep(3 * time.Second)
@@ -102,25 +104,24 @@ func TestAReturningMemberHearsOfARemovalFromAPeerAlone(t *testing.T) {
 }
 
 func TestLeave(t *testing.T) {
-	eachMode(t, func(w *world, opts api.HostOptions) {
+	eachMode(t, func(w *world, opts store.Hosting) {
 		host, a, b := w.twoHomes(opts)
-		require.True(w, a.Leave(w.Context()))
-		removal, _ := host.ledger.current().Removal(a.self)
+		require.True(w, a.Standing.Leave(w.Context()))
+		removal, _ := host.Roster.Current().Removal(a.id())
 		assert.Equal(w, roster.ReasonLeft, removal.Reason)
 		host.down()
-		assert.False(w, b.Leave(w.Context()))
+		assert.False(w, b.Standing.Leave(w.Context()))
 	})
 }
 
 func TestOnlyTheHostEdits(t *testing.T) {
 	simulate(t, func(w *world) {
-		_, a, _ := w.twoHomes(api.HostOptions{})
-		req := api.MemberRequest{Member: "b", Name: "c"}
-		_, errRemove := a.RemoveMember(req)
-		_, errRename := a.RenameMember(req)
-		_, errTag := a.TagMember(req)
-		_, errRevoke := a.RevokeInvite(api.RevokeRequest{})
-		for _, err := range []error{errRemove, errRename, errTag, errRevoke, a.AddServer(w.Context(), ""), a.RemoveServer(w.Context(), "")} {
+		_, a, _ := w.twoHomes(store.Hosting{})
+		_, errRemove := a.Authority.RemoveMember("b")
+		_, errRename := a.Authority.RenameMember("b", "c")
+		_, errTag := a.Authority.TagMember("b", nil)
+		_, errRevoke := a.Authority.RevokeInvite("")
+		for _, err := range []error{errRemove, errRename, errTag, errRevoke, a.Authority.AddServer(w.Context(), ""), a.Authority.RemoveServer(w.Context(), "")} {
 			assert.ErrorContains(w, err, "` on host")
 		}
 	})
@@ -130,19 +131,19 @@ func TestEphemeralsGoOnlyWhenSeenToBeOffline(t *testing.T) {
 	simulate(t, func(w *world) {
 		site, key := w.net.Host("server", simnet.Public), identity.NewKey()
 		server, locator := w.serve(site, key)
-		host := w.machine("host", simnet.Public).mustHost(api.HostOptions{Rendezvous: []string{locator}})
+		host := w.machine("host", simnet.Public).mustHost(store.Hosting{Rendezvous: []string{locator}})
 		w.machine("lasting", simnet.Home).mustJoin(host.invite(1, time.Hour)).down()
-		inv := host.inviteAs(api.InviteRequest{Ephemeral: true})
+		inv := host.inviteAs(roster.Invite{Ephemeral: true})
 		w.machine("idle", simnet.Home).mustJoin(inv)
 		w.machine("gone", simnet.Home).mustJoin(inv).crash()
 
 		host.down()
-		time.Sleep(2 * ephemeralLife)
+		time.Sleep(2 * authority.EphemeralLife)
 		server.Close()
 		host.resume()
-		time.Sleep(2 * ephemeralLife)
+		time.Sleep(2 * authority.EphemeralLife)
 		w.serve(site, key)
-		time.Sleep(ephemeralLife - time.Minute)
+		time.Sleep(authority.EphemeralLife - time.Minute)
 		require.True(w, host.lists("gone"))
 		time.Sleep(3 * time.Minute)
 		assert.False(w, host.lists("gone"))
@@ -153,9 +154,9 @@ func TestEphemeralsGoOnlyWhenSeenToBeOffline(t *testing.T) {
 
 func TestAHostThatMayBeCutOffWaitsLonger(t *testing.T) {
 	simulate(t, func(w *world) {
-		host := w.machine("host", simnet.Public).mustHost(api.HostOptions{})
-		w.machine("gone", simnet.Home).mustJoin(host.inviteAs(api.InviteRequest{Ephemeral: true})).down()
-		time.Sleep(loneLife - time.Minute)
+		host := w.machine("host", simnet.Public).mustHost(store.Hosting{})
+		w.machine("gone", simnet.Home).mustJoin(host.inviteAs(roster.Invite{Ephemeral: true})).down()
+		time.Sleep(authority.LoneLife - time.Minute)
 		require.True(w, host.lists("gone"))
 		time.Sleep(3 * time.Minute)
 		assert.False(w, host.lists("gone"))
@@ -164,10 +165,10 @@ func TestAHostThatMayBeCutOffWaitsLonger(t *testing.T) {
 
 func TestClonesAreReported(t *testing.T) {
 	simulate(t, func(w *world) {
-		_, a, b := w.twoHomes(api.HostOptions{})
+		_, a, b := w.twoHomes(store.Hosting{})
 		a.reaches(b, 2*time.Second)
 		twin := w.machine("twin", simnet.Home)
-		require.NoError(w, twin.cfg.Store.SaveMembership(b.key, b.ledger.current()))
+		require.NoError(w, twin.cfg.Store.SaveMembership(b.key, b.Roster.Current()))
 		twin.resume()
 		w.within(time.Minute, "all three say so", func() bool {
 			return b.notes("this machine's key") && twin.notes("this machine's key") && a.notes("the key of b")
@@ -179,15 +180,15 @@ func TestClonesAreReported(t *testing.T) {
 
 func TestMembersFollowTheListOfServers(t *testing.T) {
 	simulate(t, func(w *world) {
-		host, a, b := w.twoHomes(api.HostOptions{})
+		host, a, b := w.twoHomes(store.Hosting{})
 		key := identity.NewKey()
 		site := w.net.Host("server", simnet.Public)
 		_, locator := w.serve(site, key)
 		usesOnly := func(m *machine, ids ...identity.ID) bool {
-			return slices.EqualFunc(m.servers.all(), ids, func(s *server, id identity.ID) bool { return s.ID == id && s.Err() == nil })
+			return slices.EqualFunc(m.Transport.Servers.All(), ids, func(s *servers.Server, id identity.ID) bool { return s.ID == id && s.Err() == nil })
 		}
-		require.NoError(w, host.AddServer(w.Context(), locator))
-		require.NoError(w, host.RemoveServer(w.Context(), "embedded"))
+		require.NoError(w, host.Authority.AddServer(w.Context(), locator))
+		require.NoError(w, host.Authority.RemoveServer(w.Context(), "embedded"))
 		assert.True(w, usesOnly(host, key.ID()) && usesOnly(a, key.ID()) && usesOnly(b, key.ID()))
 		a.reaches(b, 2*time.Second)
 
@@ -195,11 +196,56 @@ func TestMembersFollowTheListOfServers(t *testing.T) {
 		host.resume()
 		w.machine("c", simnet.Home).mustJoin(host.invite(1, time.Hour))
 		w.within(time.Second, "the host registers again", func() bool { return usesOnly(host, key.ID()) })
-		assert.Nil(w, host.advertiser.server, "the embedded server stays off")
+		assert.Nil(w, host.Node.site.Server(host.Roster.Current()), "the embedded server stays off")
 
 		time.Sleep(10 * time.Minute) // links close, so only the server can tell
-		require.NoError(w, host.RemoveServer(w.Context(), site.Addr().String()))
+		require.NoError(w, host.Authority.RemoveServer(w.Context(), site.Addr().String()))
 		assert.True(w, usesOnly(a) && usesOnly(b))
 		a.reaches(b, 20*time.Second)
+	})
+}
+
+func TestAServerThatWasRebuiltReplacesItsFormerSelf(t *testing.T) {
+	simulate(t, func(w *world) {
+		site := w.net.Host("server", simnet.Public)
+		server, locator := w.serve(site, identity.NewKey())
+		host, a, b := w.twoHomes(store.Hosting{Rendezvous: []string{locator}})
+		earlier := host.invite(1, time.Hour)
+		time.Sleep(10 * time.Minute) // links and mappings close
+		server.Close()
+		_, locator = w.serve(site, identity.NewKey())
+		w.within(30*time.Second, "status names the cause", func() bool { return a.notes("rebuilt with a new key") })
+		assert.ErrorContains(w, a.Authority.AddServer(w.Context(), locator), "` on host")
+
+		require.NoError(w, host.Authority.AddServer(w.Context(), locator))
+		assert.Len(w, host.Roster.Current().Servers(), 1)
+		dead, _ := host.Roster.Current().Invite(earlier.Key())
+		assert.True(w, dead.Revoked)
+		c := w.machine("c", simnet.Home)
+		err := c.tryJoin(earlier)
+		assert.ErrorContains(w, err, "new key")
+		assert.NotContains(w, err.Error(), "firewall")
+
+		c.mustJoin(host.invite(1, time.Hour))
+		require.NoError(w, a.Authority.AddServer(w.Context(), locator))
+		require.NoError(w, b.Authority.AddServer(w.Context(), locator))
+		a.reaches(b, 3*time.Second)
+		a.reaches(c, 3*time.Second)
+	})
+}
+
+func TestAnInviteIsRevokedWithTheLastServerThatItNames(t *testing.T) {
+	simulate(t, func(w *world) {
+		_, first := w.serve(w.net.Host("first", simnet.Public), identity.NewKey())
+		_, second := w.serve(w.net.Host("second", simnet.Public), identity.NewKey())
+		host := w.machine("host", simnet.Home).mustHost(store.Hosting{Rendezvous: []string{first}})
+		early := host.invite(1, time.Hour)
+		require.NoError(w, host.Authority.AddServer(w.Context(), second))
+		late := host.invite(1, time.Hour)
+		require.NoError(w, host.Authority.RemoveServer(w.Context(), first))
+
+		listed, _ := host.Roster.Current().Invite(early.Key())
+		assert.True(w, listed.Revoked)
+		w.machine("a", simnet.Home).mustJoin(late)
 	})
 }

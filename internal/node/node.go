@@ -1,237 +1,164 @@
-// Package node joins the layers of tunneld into one running member of a
-// session. It is made of small parts, which [Node.assemble] puts together. A
-// new feature is one more part, and plugs in with
-//
-//   - ledger.follow to react to a change of the roster, and ledger.change to make one;
-//   - mux.Handle to serve a kind of stream, and guard.admit to hold it to the policy;
-//   - a field of pb.Control and a topic to exchange control messages;
-//   - a reporter to add to the status, and a checker to add to doctor;
-//   - Node.onClose to undo its work.
+// Package node wires the parts of tunneld into one running member of a session.
+// [Host], [Join] and [Resume] get it a roster, and assemble builds the rest in order.
 package node
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"net"
-	"net/http"
-	"net/netip"
-	"net/url"
+	"io"
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	wgtun "golang.zx2c4.com/wireguard/tun"
+	"time"
 
 	"tunneld/identity"
-	"tunneld/internal/doctor"
-	"tunneld/internal/metrics"
-	"tunneld/internal/portmap"
-	"tunneld/internal/roster"
-	"tunneld/internal/settings"
-	"tunneld/internal/store"
-	"tunneld/internal/underlay"
-	"tunneld/rendezvous"
+	"tunneld/internal/api"
+	"tunneld/internal/base/settings"
+	"tunneld/internal/base/task"
+	"tunneld/internal/feature/access"
+	"tunneld/internal/feature/doctor"
+	"tunneld/internal/feature/files"
+	"tunneld/internal/feature/flows"
+	"tunneld/internal/feature/forward"
+	"tunneld/internal/feature/guests"
+	"tunneld/internal/feature/names"
+	"tunneld/internal/feature/routing"
+	"tunneld/internal/feature/signin"
+	"tunneld/internal/feature/status"
+	"tunneld/internal/feature/stream"
+	"tunneld/internal/machine/portmap"
+	"tunneld/internal/peer/control"
+	"tunneld/internal/peer/transport"
+	"tunneld/internal/session/authority"
+	"tunneld/internal/session/join"
+	"tunneld/internal/session/ledger"
+	"tunneld/internal/session/store"
+	"tunneld/internal/wire/pb"
 )
 
-// Config is what a node needs of its machine.
-type Config struct {
-	Network underlay.Network
-	// Proxy, which may be nil, names the proxy on the way to a server's TCP port.
-	Proxy func(*http.Request) (*url.URL, error)
-	// Store stays the caller's, and must outlive the node.
-	Store *store.Store
-	// Port is the one UDP port for peers and servers.
-	Port uint16
-	// ServerPort is the first of an embedded rendezvous's two; 0 is the usual one.
-	ServerPort uint16
-	MTU        int
-	// Meter, which may be nil, takes the counts of traffic and drops.
-	Meter *metrics.Meter
-	// OpenDevice makes the interface, which the node closes.
-	OpenDevice func(addrs []netip.Prefix, mtu int) (wgtun.Device, error)
-	// DialLocal reaches the node's own virtual address for a peer's forward. The
-	// connection must have CloseWrite. With nil, the kernel is asked for that very
-	// address, so a service that listens only on loopback stays private.
-	DialLocal func(ctx context.Context, addr netip.AddrPort) (net.Conn, error)
-	// LocalNetworks lists what a session's range must stay clear of.
-	LocalNetworks func() ([]netip.Prefix, error)
-	// Kernel, which may be nil, sets up subnet routes, exit nodes and forwarding.
-	Kernel Kernel
-	// DefaultRoute names the router to ask for a port mapping. With nil, none is asked.
-	DefaultRoute func() portmap.Route
-	// Resolver is made to answer for members' names. With nil, none is.
-	Resolver Resolver
-	// Settings are those at the start; see [Node.Configure].
-	Settings settings.Values
-	Log      *slog.Logger
-}
-
-// core is what all the parts of a node share.
-type core struct {
-	Config
-	key     identity.Key
-	self    identity.ID
-	session identity.Session
-	host    identity.ID
-	ledger  *ledger
-	exit    exitChoice
-	offered atomic.Pointer[roster.Routes]   // by this machine, whether or not the host has heard
-	inForce atomic.Pointer[settings.Values] // nil while Settings are
-	tasks   *tasks                          // stopped first when the node closes
-
-	standing context.Context // ends when the node is outdated
-	outdate  context.CancelFunc
-}
-
-func (c *core) hosting() bool { return c.self == c.host }
-
-// A Node is a member that is up. Its methods are safe for concurrent use.
+// A Node is a member that is up. Its methods and its parts are safe for concurrent use.
 type Node struct {
-	*core
-	transport  *transport
-	guard      *guard
-	servers    *servers
-	control    *control
-	routing    *routing
-	keeper     *keeper
-	gateway    *gateway
-	offers     *offers
-	advertiser *advertiser // the host's
-	reporters  []reporter
-	checkers   []doctor.Checker
-	mapper     atomic.Pointer[portmap.Mapper] // nil while port mapping is off
-	names      *names                         // nil without a Resolver
+	Roster    *ledger.Ledger
+	Transport *transport.Transport
+	Standing  *join.Standing
+	Control   *control.Control
+	Authority *authority.Authority
+	SignIn    *signin.Service
+	Access    *access.Guard
+	Flows     *flows.Service
+	Observer  *status.Observer
+	Routing   *routing.Service
+	Guests    *guests.Service
+	Names     *names.Service
+	Streams   *stream.Streams
+	Forward   *forward.Service
+	Files     *files.Service
 
-	allowance allowance
-	tickets   tickets
-	line      line
+	cfg      Config
+	key      identity.Key
+	hosting  store.Hosting
+	site     *authority.Site // nil but on the host
+	tasks    *task.Group     // stopped first when the node closes
+	broken   task.Signal
+	settings atomic.Pointer[settings.Values]
+	mapper   atomic.Pointer[portmap.Mapper] // nil while port mapping is off
 
-	closers []func() error
-	closed  sync.Once
+	reporters []reporter
+	checkers  []doctor.Checker
+	closers   []func() error
+	closed    sync.Once
 }
 
-func newNode(cfg Config, key identity.Key, host identity.ID) *Node {
-	if cfg.Meter == nil {
-		cfg.Meter = new(metrics.Meter)
+// A part may be a reporter, a checker, a talker and an [io.Closer].
+type (
+	// A reporter adds to a status, whose peers are already listed. It returns when
+	// ctx ends, and sends nothing to idle peers.
+	reporter interface {
+		Report(ctx context.Context, report *api.Status)
 	}
-	if cfg.Log == nil {
-		cfg.Log = slog.New(slog.DiscardHandler)
+	checker interface {
+		Check(ctx context.Context) []doctor.Finding
 	}
-	standing, outdate := context.WithCancel(context.Background())
-	return &Node{core: &core{
-		standing: standing,
-		outdate:  outdate,
-		Config:   cfg,
-		key:      key,
-		self:     key.ID(),
-		session:  identity.SessionOf(host),
-		host:     host,
-		ledger:   newLedger(cfg.Store),
-		tasks:    newTasks(context.Background()),
-	}}
+	talker interface {
+		Topic(*control.Conversation) func(*pb.Control)
+	}
+)
+
+// add plugs a part into status, doctor, control and Close, as far as it has the methods.
+func add[Part any](n *Node, part Part) Part {
+	if r, ok := any(part).(reporter); ok {
+		n.reporters = append(n.reporters, r)
+	}
+	if c, ok := any(part).(checker); ok {
+		n.checkers = append(n.checkers, c.Check)
+	}
+	if t, ok := any(part).(talker); ok {
+		n.Control.Handle(t.Topic)
+	}
+	if c, ok := any(part).(io.Closer); ok {
+		n.onClose(c.Close)
+	}
+	return part
 }
 
-// Resume brings the stored membership up. It does not wait for the network.
-func Resume(cfg Config) (_ *Node, err error) {
-	key, r, ok, err := cfg.Store.Membership()
-	if err != nil {
-		return nil, err
+// Status describes the session as this node sees it.
+func (n *Node) Status(ctx context.Context) api.Status {
+	ctx, cancel := context.WithTimeout(ctx, status.Timeout)
+	defer cancel()
+	report := n.Observer.Status(ctx)
+	for _, r := range n.reporters {
+		r.Report(ctx, &report)
 	}
-	if !ok {
-		return nil, errors.New("this machine is in no session; host one with `tunneld up --host`, or join one with `tunneld up INVITE`")
-	}
-	if _, member := r.Member(key.ID()); !member {
-		return nil, rendezvous.ErrRemoved
-	}
-	n := newNode(cfg, key, r.Host().ID)
-	defer n.closeIf(&err)
-	n.ledger.roster.Store(r)
-	n.ledger.stored.Store(true)
-	if n.hosting() {
-		if err := n.resumeHosting(); err != nil {
-			return nil, err
+	for i := range report.Peers {
+		if report.Peers[i].Online {
+			report.Peers[i].LastSeen = time.Time{}
 		}
-	} else if err := n.listen(nil); err != nil {
-		return nil, err
 	}
-	if err := n.assemble(); err != nil {
-		return nil, err
-	}
-	n.transport.book.forgetRemoved()
-	n.transport.book.greetRecent()
-	return n, nil
+	return report
 }
 
-// listen starts the parts that work without a roster. A joiner gives its pass.
-func (n *Node) listen(pass []byte) (err error) {
-	n.servers = &servers{core: n.core, pass: pass}
-	if n.transport, err = newTransport(n.core, pass, n.servers.locate); err != nil {
-		return err
-	}
-	n.onClose(n.transport.close)
-	n.servers.socket = n.transport.socket
-	n.onClose(n.servers.close)
-	return nil
+// Examine runs the node's checkers. It sends to servers, and never to peers.
+func (n *Node) Examine(ctx context.Context) []doctor.Finding {
+	return doctor.Run(ctx, append([]doctor.Checker{n.checkNetwork}, n.checkers...)...)
 }
 
-// assemble starts the parts that need a roster.
-func (n *Node) assemble() error {
-	if err := n.loadRoutePrefs(); err != nil {
-		return err
+func (n *Node) checkNetwork(ctx context.Context) []doctor.Finding {
+	mapper := n.mapper.Load()
+	network := doctor.Network{Port: n.cfg.Port, NoSpray: !n.enabled(settings.Spray), NoPortMap: mapper == nil}
+	if mapper != nil {
+		network.Mapping = mapper.Status(ctx)
 	}
-	t := n.transport
-	n.guard = newGuard(n.core)
-	n.onClose(n.guard.close)
-	tunnel, err := newTunnel(n.core, t.mux, n.guard.filter)
+	return n.Observer.CheckNetwork(ctx, network)
+}
+
+// Gauges describes the node in numbers. Unlike Status, it asks nothing of the network.
+func (n *Node) Gauges() status.Gauges {
+	g := n.Observer.Gauges()
+	if server := n.site.Server(n.Roster.Current()); server != nil {
+		g.Rendezvous = server.Census()
+	}
+	return g
+}
+
+// Connect remembers an address at which a peer can be reached, and tries it.
+func (n *Node) Connect(ctx context.Context, req api.ConnectRequest) error {
+	m, err := status.FindPeer(n.Roster, req.Peer)
 	if err != nil {
 		return err
 	}
-	n.onClose(tunnel.close)
-
-	control := newControl(n.core, t)
-	n.control = control
-	introductions := &introductions{core: n.core, socket: t.socket, control: control}
-	attendance := &attendance{core: n.core, mux: t.mux, control: control}
-	control.start(gossip(n.core), farewell(t), introductions.topic, attendance.topic, n.startRouting(tunnel))
-	n.onClose(control.close)
-	t.paths.onSeek(introductions.seek)
-
-	if n.hosting() {
-		t.mux.Handle(joinHeader, (&admissions{core: n.core}).serve)
-		t.mux.Handle(leaveHeader, n.serveLeave)
-		n.tasks.start(n.advertiser.watch)
-		n.tasks.start((&sweeper{core: n.core, transport: t, servers: n.servers}).run)
+	if err := n.Transport.Book.Pin(ctx, m.ID, req.Address); err != nil {
+		return err
 	}
-
-	n.ledger.follow(n.guard.follow)
-	n.ledger.follow(tunnel.follow)
-	n.ledger.follow(t.follow)
-	n.ledger.follow(control.follow)
-	n.ledger.follow(n.followSelf)
-
-	n.reporters = append(n.reporters, n.servers.report, attendance.report, n.guard.report, t.report, n.reportClones, n.reportRoutes)
-
-	n.startGateway(tunnel)
-	t.mux.Handle(forwardHeader, n.serveForward)
-	t.mux.Handle(receiptsHeader, n.serveReceipts)
-	t.mux.Handle(filesHeader, n.serveFiles)
-
-	t.gate.open.Store(true)
-	n.servers.start()
-	n.mapPort()
-	n.onClose(n.unmapPort)
-	for _, peer := range t.mux.Linked() { // a joiner's, to the host
-		control.open(peer)
-	}
-	n.tasks.start(introductions.stayWithHost)
-	n.tasks.start(n.offers.deliver)
-	n.tasks.start(n.askAround)
-	n.startNames()
-	n.startKeeper(tunnel)
+	n.Control.Open(m.ID) // its roster may say where the servers have gone
 	return nil
 }
+
+// Broken yields once the interface is gone, which only a new node can repair.
+func (n *Node) Broken() <-chan struct{} { return n.broken }
+
+// Done is closed when Close begins.
+func (n *Node) Done() <-chan struct{} { return n.tasks.Context().Done() }
 
 // onClose has Close call f, before whatever was registered earlier.
 func (n *Node) onClose(f func() error) { n.closers = append(n.closers, f) }
@@ -246,7 +173,7 @@ func (n *Node) closeIf(err *error) {
 // ports. It takes no more than a moment, whatever the network does.
 func (n *Node) Close() (err error) {
 	n.closed.Do(func() {
-		n.tasks.stop()
+		n.tasks.Stop()
 		for _, f := range slices.Backward(n.closers) {
 			err = errors.Join(err, f())
 		}

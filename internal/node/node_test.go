@@ -10,24 +10,27 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/roster"
-	"tunneld/internal/simnet"
-	"tunneld/internal/store"
+	"tunneld/internal/feature/status"
+	"tunneld/internal/peer/control"
+	"tunneld/internal/peer/transport"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/simnet"
 )
 
 func TestGoodbyeDropsTheLinkAtOnce(t *testing.T) {
 	simulate(t, func(w *world) {
-		_, a, b := w.twoHomes(api.HostOptions{})
+		_, a, b := w.twoHomes(store.Hosting{})
 		a.reaches(b, 2*time.Second)
 		time.Sleep(time.Second)
-		addr, id, began := b.addr(), b.self, time.Now()
+		addr, id, began := b.addr(), b.id(), time.Now()
 
 		b.down()
-		assert.Less(w, time.Since(began), goodbyeTimeout)
+		assert.Less(w, time.Since(began), control.GoodbyeTimeout)
 		time.Sleep(100 * time.Millisecond)
-		assert.NotContains(w, a.transport.mux.Linked(), id)
+		assert.NotContains(w, a.Transport.Mux.Linked(), id)
 		assert.False(w, a.sees(b).Online)
-		time.Sleep(stragglerLife)
+		time.Sleep(transport.StragglerLife)
 		assert.Equal(w, api.PathIdle, a.sees(b).Path)
 
 		b.resume()
@@ -38,14 +41,14 @@ func TestGoodbyeDropsTheLinkAtOnce(t *testing.T) {
 
 func TestRestartedPeerIsBackWithoutAServer(t *testing.T) {
 	simulate(t, func(w *world) {
-		host, a, b := w.twoHomes(api.HostOptions{})
+		host, a, b := w.twoHomes(store.Hosting{})
 		a.reaches(b, 2*time.Second)
 		time.Sleep(3 * time.Second)
 		host.crash()
 
 		began := time.Now()
 		b.crash()
-		assert.Less(w, time.Since(began), 2*goodbyeTimeout, "Close does not wait for silent peers")
+		assert.Less(w, time.Since(began), 2*control.GoodbyeTimeout, "Close does not wait for silent peers")
 		began = time.Now()
 		b.resume()
 		assert.Zero(w, time.Since(began), "Resume does not wait for the network")
@@ -53,12 +56,12 @@ func TestRestartedPeerIsBackWithoutAServer(t *testing.T) {
 
 		began = time.Now()
 		assert.True(w, a.sees(b).Online)
-		assert.LessOrEqual(w, time.Since(began), statusTimeout)
+		assert.LessOrEqual(w, time.Since(began), status.Timeout)
 	})
 }
 
 func TestHostResumes(t *testing.T) {
-	eachMode(t, func(w *world, opts api.HostOptions) {
+	eachMode(t, func(w *world, opts store.Hosting) {
 		host, a, _ := w.twoHomes(opts)
 		inv := host.invite(1, time.Hour)
 		host.crash()
@@ -72,7 +75,7 @@ func TestMemberRefillsARestartedServer(t *testing.T) {
 	simulate(t, func(w *world) {
 		site, key := w.net.Host("server", simnet.Public), identity.NewKey()
 		server, locator := w.serve(site, key)
-		host, a, b := w.twoHomes(api.HostOptions{Rendezvous: []string{locator}})
+		host, a, b := w.twoHomes(store.Hosting{Rendezvous: []string{locator}})
 		time.Sleep(time.Second)
 		host.down()
 		server.Close()
@@ -84,35 +87,35 @@ func TestMemberRefillsARestartedServer(t *testing.T) {
 
 func TestRemovalTravelsFromPeerToPeer(t *testing.T) {
 	simulate(t, func(w *world) {
-		host, a, b := w.twoHomes(api.HostOptions{})
+		host, a, b := w.twoHomes(store.Hosting{})
 		c := w.machine("c", simnet.Home).mustJoin(host.invite(1, time.Hour))
 		a.reaches(b, 2*time.Second)
 		a.reaches(c, 2*time.Second)
 		time.Sleep(3 * time.Second)
 		w.net.Cut(a.site, host.site)
 
-		require.NoError(w, host.ledger.change(func(r *roster.Roster) (*roster.Roster, error) {
-			return r.Remove(host.key, c.self, roster.ReasonRemoved, time.Now())
+		require.NoError(w, host.Roster.Change(func(r *roster.Roster) (*roster.Roster, error) {
+			return r.Remove(host.key, c.id(), roster.ReasonRemoved, time.Now())
 		}))
-		w.within(time.Second, "a hears of it from b", func() bool { return a.ledger.current().Removed(c.self) })
-		assert.NotContains(w, a.transport.mux.Linked(), c.self)
+		w.within(time.Second, "a hears of it from b", func() bool { return a.Roster.Current().Removed(c.id()) })
+		assert.NotContains(w, a.Transport.Mux.Linked(), c.id())
 		_, stored, _, err := a.cfg.Store.Membership()
 		require.NoError(w, err)
-		assert.True(w, stored.Removed(c.self))
+		assert.True(w, stored.Removed(c.id()))
 	})
 }
 
 func TestARemovedMembersAddressesAreForgottenAtTheNextStart(t *testing.T) {
 	simulate(t, func(w *world) {
-		host, a, b := w.twoHomes(api.HostOptions{})
+		host, a, b := w.twoHomes(store.Hosting{})
 		a.reaches(b, 2*time.Second)
 		require.NoError(w, a.Connect(w.Context(), api.ConnectRequest{Peer: "b", Address: "192.0.2.7"}))
 		knows := func(m, peer *machine) bool {
-			recent, err := m.Store.Recent()
+			recent, err := m.cfg.Store.Recent()
 			require.NoError(w, err)
-			pinned, err := m.Store.Direct()
+			pinned, err := m.cfg.Store.Direct()
 			require.NoError(w, err)
-			return pinned[peer.self] != nil || slices.ContainsFunc(recent, func(r store.Recent) bool { return r.ID == peer.self })
+			return pinned[peer.id()] != nil || slices.ContainsFunc(recent, func(r store.Recent) bool { return r.ID == peer.id() })
 		}
 		w.within(time.Second, "both have stored b", func() bool { return knows(host, b) && knows(a, b) })
 
@@ -129,7 +132,7 @@ func TestARemovedMembersAddressesAreForgottenAtTheNextStart(t *testing.T) {
 
 func TestMemberGetsThroughOnceTheRosterArrives(t *testing.T) {
 	simulate(t, func(w *world) {
-		host := w.machine("host", simnet.Public).mustHost(api.HostOptions{Direct: true})
+		host := w.machine("host", simnet.Public).mustHost(store.Hosting{Direct: true})
 		inv := host.invite(2, time.Hour)
 		a := w.machine("a", simnet.Public).mustJoin(inv)
 		w.net.Cut(a.site, host.site)
@@ -138,24 +141,24 @@ func TestMemberGetsThroughOnceTheRosterArrives(t *testing.T) {
 		require.False(w, b.delivers(a, 3500*time.Millisecond))
 
 		w.net.Heal(a.site, host.site)
-		w.within(10*time.Second, "a learns of b", func() bool { return isMember(a.ledger.current(), b.self) })
+		w.within(10*time.Second, "a learns of b", func() bool { return a.Roster.Current().Has(b.id()) })
 		b.reaches(a, time.Second)
 	})
 }
 
 func TestIdleLinksCloseButNotTheOneToADirectHost(t *testing.T) {
 	simulate(t, func(w *world) {
-		host, a, b := w.twoHomes(api.HostOptions{Direct: true})
+		host, a, b := w.twoHomes(store.Hosting{Direct: true})
 		a.reaches(b, 2*time.Second)
 		time.Sleep(10 * time.Minute)
-		assert.Equal(w, []identity.ID{host.self}, a.transport.mux.Linked())
+		assert.Equal(w, []identity.ID{host.id()}, a.Transport.Mux.Linked())
 		c := w.machine("c", simnet.Home).mustJoin(host.invite(1, time.Hour))
-		w.within(50*time.Millisecond, "a learns of c", func() bool { return isMember(a.ledger.current(), c.self) })
+		w.within(50*time.Millisecond, "a learns of c", func() bool { return a.Roster.Current().Has(c.id()) })
 	})
 }
 
 func TestStatusLeavesIdlePeersIdle(t *testing.T) {
-	eachMode(t, func(w *world, opts api.HostOptions) {
+	eachMode(t, func(w *world, opts store.Hosting) {
 		_, a, b := w.twoHomes(opts)
 		time.Sleep(time.Second)
 		assert.True(w, a.sees(b).Online)
@@ -170,30 +173,17 @@ func TestStatusLeavesIdlePeersIdle(t *testing.T) {
 
 func TestPeersAreNamedInEveryWay(t *testing.T) {
 	simulate(t, func(w *world) {
-		_, a, b := w.twoHomes(api.HostOptions{})
+		_, a, b := w.twoHomes(store.Hosting{})
 		time.Sleep(time.Second)
-		for _, name := range []string{" B ", b.addr().String(), a.sees(b).IPv6.String(), b.self.String()} {
-			pong, err := a.Ping(w.Context(), name)
+		for _, name := range []string{" B ", b.addr().String(), a.sees(b).IPv6.String(), b.id().String()} {
+			pong, err := a.Observer.Ping(w.Context(), name)
 			require.NoError(w, err)
-			assert.Equal(w, b.self, pong.Peer.ID)
+			assert.Equal(w, b.id(), pong.Peer.ID)
 		}
 		b.down()
 		for name, want := range map[string]string{"a": "is this machine", "nas": "the others are b, host", "b": "no reply from b"} {
-			_, err := a.Ping(w.Context(), name)
+			_, err := a.Observer.Ping(w.Context(), name)
 			assert.ErrorContains(w, err, want)
 		}
 	})
-}
-
-func TestRouteDoesNotAllocate(t *testing.T) {
-	key := identity.NewKey()
-	range4, err := roster.DrawRange(nil)
-	require.NoError(t, err)
-	r, err := roster.Create(key, roster.Founding{Name: "host", Range4: range4})
-	require.NoError(t, err)
-	rt := &router{core: &core{}}
-	rt.load(r)
-	dst, routed := r.Host().IPv6, false
-	assert.Zero(t, testing.AllocsPerRun(100, func() { _, routed = rt.Route(dst) }))
-	assert.True(t, routed)
 }

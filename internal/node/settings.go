@@ -1,20 +1,55 @@
 package node
 
-import "tunneld/internal/settings"
+import (
+	"crypto/sha256"
+	"net/netip"
+
+	"tunneld/internal/base/settings"
+	"tunneld/internal/feature/flows"
+	"tunneld/internal/machine/portmap"
+)
 
 // Configure replaces Config.Settings, and leaves open paths alone. It must not
 // overlap itself or Close.
 func (n *Node) Configure(values settings.Values) {
-	n.inForce.Store(&values)
-	n.transport.socket.SetNoSpray(!settings.Spray.Of(values))
+	n.settings.Store(&values)
+	n.Transport.Socket.SetNoSpray(!settings.Spray.Of(values))
 	n.mapPort()
-	n.awaitNames()
+	n.recordFlows()
+	n.Names.Await()
 }
 
-// enabled returns the present value of a switch.
-func (c *core) enabled(s settings.Setting[bool]) bool {
-	if values := c.inForce.Load(); values != nil {
-		return s.Of(*values)
+func (n *Node) enabled(s settings.Setting[bool]) bool { return s.Of(*n.settings.Load()) }
+
+func (n *Node) recordFlows() {
+	n.Flows.SetOutputs(flows.Outputs{Disk: n.enabled(settings.FlowLog), Journal: n.enabled(settings.FlowJournal)})
+}
+
+// mapPort has the router forward the node's port if the settings say so, and
+// otherwise stop.
+func (n *Node) mapPort() {
+	if n.cfg.DefaultRoute == nil || !n.enabled(settings.PortMap) {
+		_ = n.unmapPort()
+		return
 	}
-	return s.Of(c.Settings)
+	if n.mapper.Load() != nil {
+		return
+	}
+	owner := sha256.Sum256([]byte("tunneld port mapping " + n.Roster.Self().String()))
+	n.mapper.Store(portmap.Start(portmap.Config{
+		Network: n.cfg.Network,
+		Route:   n.cfg.DefaultRoute,
+		Port:    n.cfg.Port,
+		Nonce:   [12]byte(owner[:]),
+		Mapped:  n.Transport.Socket.SetMapped,
+		Log:     n.cfg.Log,
+	}))
+}
+
+func (n *Node) unmapPort() error {
+	if mapper := n.mapper.Swap(nil); mapper != nil {
+		mapper.Close()
+		n.Transport.Socket.SetMapped(netip.AddrPort{})
+	}
+	return nil
 }

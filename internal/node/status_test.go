@@ -7,14 +7,15 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"tunneld/internal/api"
-	"tunneld/internal/simnet"
+	"tunneld/internal/peer/servers"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/simnet"
 )
 
 func (m *machine) notices() string { return strings.Join(m.Status(m.w.Context()).Notices, " ") }
 
 func TestStartingRaisesNoFalseAlarm(t *testing.T) {
-	for alarm, opts := range map[string]api.HostOptions{
+	for alarm, opts := range map[string]store.Hosting{
 		"No rendezvous is connected": {},
 		"The host is not connected":  {Direct: true},
 	} {
@@ -30,7 +31,7 @@ func TestStartingRaisesNoFalseAlarm(t *testing.T) {
 			host.down()
 			a.resume()
 			assert.Contains(w, a.notices(), "Still connecting")
-			time.Sleep(startGrace)
+			time.Sleep(servers.StartGrace)
 			assert.Contains(w, a.notices(), alarm)
 		})
 	}
@@ -38,7 +39,7 @@ func TestStartingRaisesNoFalseAlarm(t *testing.T) {
 
 func TestStatusSaysWhenItCouldNotAskWhoIsOnline(t *testing.T) {
 	simulate(t, func(w *world) {
-		host, a, _ := w.twoHomes(api.HostOptions{})
+		host, a, _ := w.twoHomes(store.Hosting{})
 		assert.Empty(w, a.notices())
 		host.crash()
 		assert.Contains(w, a.notices(), "Idle peers may be online")

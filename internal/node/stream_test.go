@@ -12,7 +12,8 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/simnet"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/simnet"
 )
 
 // A wiretap hands over each TCP connection that a machine opens.
@@ -33,7 +34,7 @@ func (m *machine) serverAddress() string { return m.Status(context.Background())
 
 func TestWithoutUDPAStreamCarriesAllUntilUDPReturns(t *testing.T) {
 	simulate(t, func(w *world) {
-		host := w.machine("host", simnet.Public).mustHost(api.HostOptions{ListenTCP: ":443"})
+		host := w.machine("host", simnet.Public).mustHost(store.Hosting{ListenTCP: ":443"})
 		inv := host.invite(2, time.Hour)
 		a, b := w.machine("a", simnet.Home), w.machine("b", simnet.Home).mustJoin(inv)
 		tap := wiretap{a.site, make(chan net.Conn, 16)}
@@ -79,7 +80,7 @@ func TestLosingEitherOfTwoServersIsBrief(t *testing.T) {
 				sites[1].SetLatency(20 * time.Millisecond)
 				_, near := w.serve(sites[0], identity.NewKey())
 				_, far := w.serve(sites[1], identity.NewKey())
-				a, b := w.machine("a", simnet.Random).mustHost(api.HostOptions{Rendezvous: []string{far, near}}), w.machine("b", simnet.Random)
+				a, b := w.machine("a", simnet.Random).mustHost(store.Hosting{Rendezvous: []string{far, near}}), w.machine("b", simnet.Random)
 				b.site.BlockUDP(blocked)
 				b.mustJoin(a.invite(1, time.Hour)).reaches(a, 4*time.Second)
 				for range 300 {

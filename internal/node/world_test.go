@@ -15,9 +15,11 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/invite"
-	"tunneld/internal/simnet"
-	"tunneld/internal/store"
+	"tunneld/internal/feature/status"
+	"tunneld/internal/session/invite"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/session/store"
+	"tunneld/internal/testing/simnet"
 	"tunneld/rendezvous"
 )
 
@@ -51,7 +53,7 @@ func (w *world) serve(on *simnet.Host, key identity.Key) (*rendezvous.Server, st
 }
 
 // twoHomes returns a session whose members a and b stand behind home routers.
-func (w *world) twoHomes(opts api.HostOptions) (host, a, b *machine) {
+func (w *world) twoHomes(opts store.Hosting) (host, a, b *machine) {
 	host = w.machine("host", simnet.Public).mustHost(opts)
 	inv := host.invite(2, time.Hour)
 	return host, w.machine("a", simnet.Home).mustJoin(inv), w.machine("b", simnet.Home).mustJoin(inv)
@@ -62,6 +64,7 @@ type machine struct {
 	*Node // nil while down
 	w     *world
 	name  string
+	dir   string // of its store
 	site  *simnet.Host
 	cfg   Config
 
@@ -70,9 +73,10 @@ type machine struct {
 }
 
 func (w *world) machine(name string, kind simnet.Kind) *machine {
-	disk, err := store.Open(w.TempDir())
+	dir := w.TempDir()
+	disk, err := store.Open(dir)
 	require.NoError(w, err)
-	m := &machine{w: w, name: name, site: w.net.Host(name, kind), received: make(chan []byte, 64)}
+	m := &machine{w: w, name: name, dir: dir, site: w.net.Host(name, kind), received: make(chan []byte, 64)}
 	m.cfg = Config{
 		Network:       m.site,
 		Store:         disk,
@@ -95,20 +99,20 @@ func (m *machine) openDevice([]netip.Prefix, int) (wgtun.Device, error) {
 	return m.device.TUN(), nil
 }
 
-func (m *machine) tryHost(opts api.HostOptions) (err error) {
+func (m *machine) tryHost(opts store.Hosting) (err error) {
 	m.Node, err = Host(m.w.Context(), m.cfg, m.name, opts)
 	return err
 }
 
-func (m *machine) mustHost(opts api.HostOptions) *machine {
+func (m *machine) mustHost(opts store.Hosting) *machine {
 	require.NoError(m.w, m.tryHost(opts))
 	return m
 }
 
 func (m *machine) invite(uses int, ttl time.Duration) invite.Invite {
-	issued, err := m.Invite(m.w.Context(), api.InviteRequest{Uses: uses, TTL: ttl})
+	issued, err := m.Authority.Invite(roster.Invite{Uses: uses, Expires: time.Now().Add(ttl)})
 	require.NoError(m.w, err)
-	inv, err := invite.Parse(issued.Text)
+	inv, err := invite.Parse(issued.Secret.String())
 	require.NoError(m.w, err)
 	return inv
 }
@@ -143,7 +147,7 @@ func (m *machine) crash() {
 	m.site.BlockUDP(false)
 }
 
-func (m *machine) addr() netip.Addr { return Describe(m.ledger.current(), m.self).Self.IPv4 }
+func (m *machine) addr() netip.Addr { return status.Describe(m.Roster.Current(), m.id()).Self.IPv4 }
 
 // sees returns other's entry in m's status, which is zero if there is none.
 func (m *machine) sees(other *machine) api.Peer {
@@ -188,4 +192,17 @@ func (m *machine) requireUntouched() {
 	require.NoError(m.w, err)
 	require.Zero(m.w, prefs)
 	require.Zero(m.w, m.site.Sockets())
+}
+
+const defaultPort = 6107
+
+func (m *machine) id() identity.ID { return m.Roster.Self() }
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

@@ -1,0 +1,104 @@
+package names
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/netip"
+	"strings"
+	"syscall"
+	"time"
+
+	"tunneld/identity"
+	"tunneld/internal/machine/dns"
+	"tunneld/mux"
+)
+
+// maxLookups keeps one member to half of the queries that may wait at an exit node.
+const maxLookups = 128
+
+// A lookup stream carries one DNS query to an exit node and the reply back. Each
+// side ends its message by closing its half.
+var lookupHeader = mux.Header{Kind: mux.Duplex, Method: "dns", Version: 1}
+
+func (s *Service) askExit(ctx context.Context, query *dns.Msg) (*dns.Msg, error) {
+	exit, _ := s.Roster.Current().Member(s.Exit.Get())
+	if !exit.Routes().Exit {
+		return nil, errors.New("the exit node is no longer approved")
+	}
+	stream, err := s.Mux.Open(ctx, exit.ID, lookupHeader)
+	if err != nil {
+		return nil, err
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { stream.Close() })()
+	if err := writeLookup(stream, query); err != nil {
+		return nil, err
+	}
+	return readLookup(stream)
+}
+
+func (s *Service) serveLookup(stream *mux.Stream) {
+	if !s.IsExitFor(stream.Peer()) {
+		stream.Abort(mux.CodeDenied, "this member is not an exit node that you may use")
+		return
+	}
+	if !s.lookups.Take(stream.Peer(), maxLookups) {
+		stream.Abort(mux.CodeFailed, "too many of this machine's queries are waiting")
+		return
+	}
+	defer s.lookups.Give(stream.Peer())
+	_ = stream.SetDeadline(time.Now().Add(2 * dns.Timeout)) // fails only with the stream
+	if query, err := readLookup(stream); err == nil {
+		_ = writeLookup(stream, dns.Respond(s.Tasks.Context(), query, s.forward)) // the asker has left
+	}
+}
+
+func writeLookup(stream *mux.Stream, message *dns.Msg) error {
+	packed, err := message.Pack()
+	if err != nil {
+		return err
+	}
+	if _, err := stream.Write(packed); err != nil {
+		return err
+	}
+	return stream.CloseWrite()
+}
+
+func readLookup(stream *mux.Stream) (*dns.Msg, error) {
+	packed, err := io.ReadAll(io.LimitReader(stream, math.MaxUint16))
+	if err != nil {
+		return nil, err
+	}
+	message := new(dns.Msg)
+	return message, message.Unpack(packed)
+}
+
+// Resolve is for a proxy, and returns at least one address. With an exit node chosen, no name is
+// looked up on this machine.
+func (s *Service) Resolve(ctx context.Context, host string) (addrs []netip.Addr, err error) {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{addr}, nil
+	}
+	name, ours := strings.CutSuffix(strings.TrimSuffix(strings.ToLower(host), "."), "."+dns.Domain)
+	if m, ok := s.Roster.Current().ByName(name); ok {
+		return []netip.Addr{m.IPv4}, nil
+	}
+	switch {
+	case ours || !strings.Contains(name, "."):
+	case s.Exit.Get() != identity.ID{}:
+		if addrs, err = dns.Addrs(ctx, s.askExit, name); err != nil {
+			return nil, fmt.Errorf("%w: the exit node did not look up %.80q: %w", syscall.ENETUNREACH, host, err)
+		}
+	case s.HasSubnets():
+		ctx, cancel := context.WithTimeout(ctx, dns.Timeout)
+		defer cancel()
+		addrs, _ = s.Lookup(ctx, name) // any failure leaves the name unknown
+	}
+	if len(addrs) == 0 {
+		return nil, fmt.Errorf("%w %.80q: `tunneld members` lists the members, and the internet takes an exit node", dns.ErrUnknownName, host)
+	}
+	return addrs, nil
+}

@@ -1,0 +1,162 @@
+package routing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"tunneld/identity"
+	"tunneld/internal/api"
+	"tunneld/internal/feature/status"
+	"tunneld/internal/session/authority"
+	"tunneld/internal/session/ledger"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/session/store"
+)
+
+// offerTimeout is how long a command waits for the host to record an offer.
+const offerTimeout = 3 * time.Second
+
+// OfferRoutes adds to what this machine offers to route. The offer is kept, and
+// reaches the host when it can. Calls to it, WithdrawRoutes and SetExitNode must
+// not overlap.
+func (rt *Service) OfferRoutes(ctx context.Context, routes []api.Destination) error {
+	if rt.Kernel == nil {
+		return errors.New("routing for others needs a network interface; run the daemon as root, without --userspace")
+	}
+	offer, err := withRoutes(rt.Roster.Current(), *rt.offered.Load(), routes)
+	if err != nil {
+		return err
+	}
+	return rt.setOffer(ctx, offer)
+}
+
+// WithdrawRoutes takes back part of the offer, and stops carrying it at once.
+func (rt *Service) WithdrawRoutes(ctx context.Context, routes []api.Destination) error {
+	offer, err := withoutRoutes(*rt.offered.Load(), routes, "offered by this machine")
+	if err != nil {
+		return err
+	}
+	return rt.setOffer(ctx, offer)
+}
+
+func (rt *Service) setOffer(ctx context.Context, offer roster.Routes) error {
+	if err := rt.Store.UpdatePrefs(func(p *store.Prefs) { p.Offered = store.Routes(offer) }); err != nil {
+		return err
+	}
+	rt.offered.Store(&offer)
+	_ = rt.update(nil) // status tells of a failure
+	if ledger.Role(rt.Roster) == roster.RoleFull {
+		rt.offers.record(authority.OnBehalf(rt.Signer, api.CallingUser(ctx)), rt.Roster.Self(), offer)
+	}
+	rt.offers.wake.Notify()
+	ctx, cancel := context.WithTimeout(ctx, offerTimeout)
+	defer cancel()
+	ledger.Await(ctx, rt.Roster, rt.offers.recorded)
+	return nil
+}
+
+// ApproveRoutes lets a member route these, now or whenever it offers them.
+func (rt *Service) ApproveRoutes(ctx context.Context, req api.RouteRequest) error {
+	return rt.editApproval(ctx, "routes approve", req.Member, func(r *roster.Roster, m roster.Member) (roster.Routes, error) {
+		return withRoutes(r, m.Approved, req.Routes)
+	})
+}
+
+// RevokeRoutes undoes ApproveRoutes.
+func (rt *Service) RevokeRoutes(ctx context.Context, req api.RouteRequest) error {
+	return rt.editApproval(ctx, "routes revoke", req.Member, func(_ *roster.Roster, m roster.Member) (roster.Routes, error) {
+		return withoutRoutes(m.Approved, req.Routes, "approved for "+m.Name)
+	})
+}
+
+func (rt *Service) editApproval(ctx context.Context, command, who string, edit func(*roster.Roster, roster.Member) (roster.Routes, error)) error {
+	return authority.OnBehalf(rt.Signer, api.CallingUser(ctx)).Change(command, authority.OfMember(who, func(r *roster.Roster, key identity.Key, m roster.Member) (*roster.Roster, error) {
+		routes, err := edit(r, m)
+		if err != nil {
+			return nil, err
+		}
+		return r.ApproveRoutes(key, m.ID, routes, time.Now())
+	}))
+}
+
+// SetExitNode sends all traffic for the internet through a member, or through
+// none if who is empty.
+func (rt *Service) SetExitNode(who string) error {
+	var exit roster.Member
+	if who != "" {
+		var err error
+		if exit, err = status.FindPeer(rt.Roster, who); err != nil {
+			return err
+		}
+		if why := whyNoExit(rt.Roster.Current(), exit); why != "" {
+			return errors.New(why)
+		}
+	}
+	before := rt.Exit.Get()
+	if err := rt.chooseExit(exit.ID); err != nil {
+		return err
+	}
+	if trouble := rt.update(nil); trouble != nil && who != "" {
+		if err := rt.chooseExit(before); err != nil {
+			return fmt.Errorf("%s is chosen, but cannot be used: %w; `tunneld exit-node off` undoes the choice", exit.Name, errors.Join(trouble, err))
+		}
+		_ = rt.update(nil) // status tells of a failure
+		return fmt.Errorf("cannot %w; nothing has changed, and routes need nftables, connection tracking and policy routing", trouble)
+	}
+	return nil
+}
+
+func (rt *Service) chooseExit(id identity.ID) error {
+	if err := rt.Store.UpdatePrefs(func(p *store.Prefs) { p.ExitNode = id }); err != nil {
+		return err
+	}
+	rt.Exit.Set(id)
+	return nil
+}
+
+// whyNoExit returns "" if m may be used as an exit node.
+func whyNoExit(r *roster.Roster, m roster.Member) string {
+	switch {
+	case !m.Offered.Exit:
+		return fmt.Sprintf("%s does not offer to be an exit node; run `tunneld routes offer exit` on %[1]s", m.Name)
+	case !m.Approved.Exit:
+		return fmt.Sprintf("%s is not approved as an exit node; run `tunneld routes approve %[1]s exit` on %s", m.Name, r.AdminNames(roster.RoleFull))
+	}
+	return ""
+}
+
+func withRoutes(r *roster.Roster, routes roster.Routes, more []api.Destination) (roster.Routes, error) {
+	routes.Prefixes = slices.Clone(routes.Prefixes)
+	for _, d := range more {
+		if d.Exit {
+			routes.Exit = true
+		} else {
+			routes.Prefixes = append(routes.Prefixes, d.Network)
+		}
+	}
+	slices.SortFunc(routes.Prefixes, netip.Prefix.Compare)
+	routes.Prefixes = slices.Compact(routes.Prefixes)
+	return r.CleanRoutes(routes)
+}
+
+func withoutRoutes(routes roster.Routes, fewer []api.Destination, are string) (roster.Routes, error) {
+	for _, d := range fewer {
+		if !hasRoute(routes, d) {
+			return routes, fmt.Errorf("%s is not %s; `tunneld routes` lists what is", d, are)
+		}
+	}
+	return roster.Routes{
+		Exit: routes.Exit && !slices.Contains(fewer, api.Destination{Exit: true}),
+		Prefixes: slices.DeleteFunc(slices.Clone(routes.Prefixes), func(p netip.Prefix) bool {
+			return slices.Contains(fewer, api.Destination{Network: p})
+		}),
+	}, nil
+}
+
+func hasRoute(routes roster.Routes, d api.Destination) bool {
+	return d.Exit && routes.Exit || slices.Contains(routes.Prefixes, d.Network)
+}

@@ -1,0 +1,23 @@
+//go:build !linux
+
+package firewall
+
+import (
+	"errors"
+	"net/netip"
+)
+
+// A Detour exists only on Linux.
+type Detour struct{}
+
+// Close does nothing.
+func (*Detour) Close() error { return nil }
+
+// StandIn needs Linux.
+func StandIn(netip.AddrPort) (*Detour, error) { return nil, errors.ErrUnsupported }
+
+// Divert needs Linux.
+func Divert(string, uint16) (*Detour, error) { return nil, errors.ErrUnsupported }
+
+// Intended knows of no servers.
+func (*Detour) Intended() []netip.Addr { return nil }

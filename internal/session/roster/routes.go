@@ -1,0 +1,104 @@
+package roster
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"tunneld/identity"
+)
+
+// Routes are the networks behind a member.
+type Routes struct {
+	Prefixes []netip.Prefix // sorted
+	Exit     bool           // the internet
+}
+
+// IsZero reports whether there are no routes.
+func (r Routes) IsZero() bool { return r.Equal(Routes{}) }
+
+// Equal reports whether both list the same routes in the same order.
+func (r Routes) Equal(other Routes) bool {
+	return r.Exit == other.Exit && slices.Equal(r.Prefixes, other.Prefixes)
+}
+
+func (r Routes) String() string {
+	var items []string
+	if r.Exit {
+		items = append(items, "exit")
+	}
+	for _, prefix := range r.Prefixes {
+		items = append(items, prefix.String())
+	}
+	return summary(items)
+}
+
+// Routing reports whether any routes are offered or approved.
+func (m *Member) Routing() bool { return !m.Offered.IsZero() || !m.Approved.IsZero() }
+
+// Routes returns the routes in force: those both offered and approved.
+func (m Member) Routes() Routes {
+	routes := Routes{Exit: m.Offered.Exit && m.Approved.Exit}
+	for _, prefix := range m.Offered.Prefixes {
+		if slices.Contains(m.Approved.Prefixes, prefix) {
+			routes.Prefixes = append(routes.Prefixes, prefix)
+		}
+	}
+	return routes
+}
+
+// OfferRoutes records all that a member offers. It returns r if that is not new.
+func (r *Roster) OfferRoutes(key identity.Key, id identity.ID, routes Routes, now time.Time) (*Roster, error) {
+	return r.setRoutes(key, id, routes, now, EventOffered)
+}
+
+// ApproveRoutes replaces what a member may route, whether or not it offers it yet.
+func (r *Roster) ApproveRoutes(key identity.Key, id identity.ID, routes Routes, now time.Time) (*Roster, error) {
+	return r.setRoutes(key, id, routes, now, EventApproved)
+}
+
+func (r *Roster) setRoutes(key identity.Key, id identity.ID, routes Routes, now time.Time, kind EventKind) (*Roster, error) {
+	m, ok := r.Member(id)
+	if !ok {
+		return nil, ErrNoMember
+	}
+	if m.Guest != nil {
+		return nil, fmt.Errorf("%s is a guest, and only members that run tunneld can route", m.Name)
+	}
+	routes, err := r.CleanRoutes(routes)
+	if err != nil {
+		return nil, err
+	}
+	field, set := &m.Offered, &m.offeredSet
+	if kind == EventApproved {
+		field, set = &m.Approved, &m.approvedSet
+	}
+	if field.Equal(routes) {
+		return r, nil
+	}
+	*field, *set = routes, r.nextStamp()
+	return r.commit(key, now, m.event(kind, routes.String()), m.encode())
+}
+
+// CleanRoutes returns routes as the roster would store them, or why it would not.
+func (r *Roster) CleanRoutes(routes Routes) (Routes, error) {
+	if len(routes.Prefixes) > MaxRoutes {
+		return Routes{}, fmt.Errorf("a member can have %d routes at most; use wider networks", MaxRoutes)
+	}
+	var prefixes []netip.Prefix
+	for _, p := range routes.Prefixes {
+		switch p = p.Masked(); {
+		case !p.IsValid() || p.Addr().Is4In6():
+			return Routes{}, errors.New("a route must be a network, such as 192.168.1.0/24")
+		case p.Bits() == 0:
+			return Routes{}, fmt.Errorf("%s is the whole internet; write `exit` instead", p)
+		case within(p, r.ranges.v4) || within(p, r.ranges.v6):
+			return Routes{}, fmt.Errorf("%s lies in the session's own range, which needs no route", p)
+		}
+		prefixes = append(prefixes, p)
+	}
+	slices.SortFunc(prefixes, netip.Prefix.Compare)
+	return Routes{slices.Compact(prefixes), routes.Exit}, nil
+}
