@@ -14,7 +14,7 @@ import (
 func flowLog(t lab.T, s settings) {
 	columns := speedColumns[:4]
 	columns.header()
-	u := tunneldTunnel(t, lab.Options{}, false)
+	u := tunneldTunnel(t, setup{})
 	speeds := map[bool][]speed{}
 	for i := range s.rounds {
 		for _, on := range []bool{i%2 == 0, i%2 != 0} {

@@ -5,6 +5,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,9 +23,13 @@ const (
 type load struct {
 	Bytes, Seconds float64
 	cpu            time.Duration
+	resent         int // TCP segments
 }
 
 func (l load) gbits() float64 { return 8 * l.Bytes / 1e9 / l.Seconds }
+
+// resentPerMB counts at least one segment, so that two clean runs have a ratio.
+func (l load) resentPerMB() float64 { return float64(max(l.resent, 1)) / megabytes(int(l.Bytes)) }
 
 func (u tunnel) cpu() (total time.Duration) {
 	for _, daemon := range u.daemons {
@@ -49,13 +54,15 @@ func (u tunnel) load(t lab.T, duration time.Duration, flags ...string) load {
 
 	var report struct {
 		End struct {
-			Received load `json:"sum_received"`
+			Received load                      `json:"sum_received"`
+			Sent     struct{ Retransmits int } `json:"sum_sent"`
 		}
 	}
 	if err := json.Unmarshal([]byte(client.Log()), &report); err != nil || report.End.Received.Bytes == 0 {
 		t.Fatalf("iperf3 reported no traffic:\n%s", client.Log())
 	}
 	report.End.Received.cpu = u.cpu() - before
+	report.End.Received.resent = report.End.Sent.Retransmits
 	return report.End.Received
 }
 
@@ -76,8 +83,12 @@ var pingTime = regexp.MustCompile(`time=([\d.]+) ms`)
 
 // rtt returns the median round trip of pings over a span.
 func (u tunnel) rtt(t lab.T, span time.Duration) time.Duration {
-	printed := u.from.Command("ping", "-n", "-c", fmt.Sprint(int(span/pingInterval)),
-		"-i", fmt.Sprint(pingInterval.Seconds()), u.target.String()).Try().Stdout
+	return medianPing(t, u.from, u.target, int(span/pingInterval))
+}
+
+func medianPing(t lab.T, from *lab.Host, to netip.Addr, count int) time.Duration {
+	printed := from.Command("ping", "-n", "-c", fmt.Sprint(count),
+		"-i", fmt.Sprint(pingInterval.Seconds()), to.String()).Try().Stdout
 	var times []time.Duration
 	for _, match := range pingTime.FindAllStringSubmatch(printed, -1) {
 		if d, err := time.ParseDuration(match[1] + "ms"); err == nil {

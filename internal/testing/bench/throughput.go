@@ -4,21 +4,10 @@ package main
 
 import (
 	"fmt"
-	"net"
-	"net/netip"
 	"time"
 
 	"tunneld/internal/testing/lab"
 )
-
-// A tunnel joins two public hosts, by whichever software.
-type tunnel struct {
-	lab      *lab.Lab
-	from, to *lab.Host
-	target   netip.Addr // of to, inside the tunnel
-	mtu      int
-	daemons  []*lab.Process
-}
 
 // A speed is what a tunnel achieved and cost.
 type speed struct {
@@ -38,47 +27,54 @@ var speedColumns = table[speed]{
 	{"peak MB", func(s speed) float64 { return s.peak }},
 }
 
+// variants are the rows of the throughput section. The first is the headline.
+var variants = []struct {
+	name string
+	setup
+}{
+	{"wire", setup{wire: true}},
+	{"veth", setup{}},
+	{"chacha", setup{wire: true, noAES: true}},
+}
+
 func throughput(t lab.T, s settings) {
 	speedColumns.header()
+	for _, v := range variants {
+		if s.match.MatchString(v.name) {
+			besideWireGuard(t, s, v.name, v.setup)
+		}
+	}
+	if s.match.MatchString("relayed") {
+		besideDirect(t, s)
+	}
+}
+
+func besideWireGuard(t lab.T, s settings, name string, on setup) {
 	var mtu int
-	ours, stock, relayed := make([]speed, s.rounds), make([]speed, s.rounds), make([]speed, s.rounds)
+	ours, stock := make([]speed, s.rounds), make([]speed, s.rounds)
 	for i := range s.rounds {
 		lab.Scope(t, func(t lab.T) {
-			tunnel := tunneldTunnel(t, lab.Options{}, false)
+			tunnel := tunneldTunnel(t, on)
 			mtu, ours[i] = tunnel.mtu, tunnel.measure(t, s.duration)
 		})
 		speedColumns.row(fmt.Sprintf("  %d tunneld", i+1), ours[i])
-		lab.Scope(t, func(t lab.T) { stock[i] = wireGuardTunnel(t, lab.Options{}, mtu).measure(t, s.duration) })
+		lab.Scope(t, func(t lab.T) { stock[i] = wireGuardTunnel(t, on, mtu).measure(t, s.duration) })
 		speedColumns.row(fmt.Sprintf("  %d wireguard-go", i+1), stock[i])
-		lab.Scope(t, func(t lab.T) { relayed[i].one = tunneldTunnel(t, lab.Options{}, true).load(t, s.duration) })
 	}
-	speedColumns.row(fmt.Sprintf("tunneld, MTU %d", mtu), ours...)
-	speedColumns.row(fmt.Sprintf("wireguard-go, MTU %d", mtu), stock...)
-	speedColumns.ratios("tunneld / wireguard-go", ours, stock)
-	speedColumns[:2].row("tunneld, relayed", relayed...)
-	speedColumns[:2].ratios("relayed / direct", relayed, ours)
+	speedColumns.row(name+": tunneld", ours...)
+	speedColumns.row(name+": wireguard-go", stock...)
+	speedColumns.ratios(fmt.Sprintf("%s: ratio, MTU %d", name, mtu), ours, stock)
+	fmt.Println()
 }
 
-func tunneldTunnel(t lab.T, options lab.Options, relayed bool) tunnel {
-	l := lab.New(t, options)
-	session := l.Host("server", lab.Public).Boot().HostSession()
-	a, b := session.Join(l.Host("a", lab.Public)), session.Join(l.Host("b", lab.Public))
-	daemons := []*lab.Process{a.Daemon, b.Daemon}
-	if relayed {
-		l.Cut(a.Host, b.Host)
-		a.AwaitPing(b.Self.IPv4)
-		daemons = append(daemons, session.Host.Daemon)
-	} else {
-		a.AwaitDirect(b)
+func besideDirect(t lab.T, s settings) {
+	direct, relayed := make([]speed, s.rounds), make([]speed, s.rounds)
+	for i := range s.rounds {
+		lab.Scope(t, func(t lab.T) { direct[i].one = tunneldTunnel(t, setup{}).load(t, s.duration) })
+		lab.Scope(t, func(t lab.T) { relayed[i].one = tunneldTunnel(t, setup{relayed: true}).load(t, s.duration) })
 	}
-
-	name := a.Status().Interface
-	var device *net.Interface
-	a.Must(func() (err error) {
-		device, err = net.InterfaceByName(name)
-		return err
-	})
-	return tunnel{l, a.Host, b.Host, b.Self.IPv4, device.MTU, daemons}
+	speedColumns[:2].row("relayed", relayed...)
+	speedColumns[:2].ratios("relayed / direct", relayed, direct)
 }
 
 func (u tunnel) measure(t lab.T, duration time.Duration) (s speed) {

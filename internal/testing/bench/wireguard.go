@@ -26,10 +26,10 @@ type wireGuardEnd struct {
 	control net.Conn
 }
 
-func wireGuardTunnel(t lab.T, options lab.Options, mtu int) tunnel {
-	l := lab.New(t, options)
-	a := startWireGuard(t, l.Host("a", lab.Public), "10.99.0.1", mtu)
-	b := startWireGuard(t, l.Host("b", lab.Public), "10.99.0.2", mtu)
+func wireGuardTunnel(t lab.T, s setup, mtu int) tunnel {
+	l, left, right := s.hosts(t)
+	a := startWireGuard(t, left, "10.99.0.1", mtu)
+	b := startWireGuard(t, right, "10.99.0.2", mtu)
 	a.configure(t, b)
 	b.configure(t, a)
 	a.AwaitPing(b.inside)

@@ -30,3 +30,11 @@ func (l *Lab) Impair(from, to *Host, with Impairment) {
 			"rate", fmt.Sprintf("%dmbit", with.Mbits), "burst", "8k", "limit", strconv.Itoa(with.Queue))
 	}
 }
+
+// Wire makes the way into a public host carry single datagrams, as a real link
+// does, and has the host's card join them again. A bare veth passes a batch whole.
+func (l *Lab) Wire(h *Host) {
+	l.t.Helper()
+	l.Core.Run("ethtool", "--offload", h.site.port(), "tx-udp-segmentation", "off", "tso", "off")
+	h.Run("ethtool", "--offload", uplink, "gro", "on")
+}
