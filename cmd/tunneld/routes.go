@@ -1,6 +1,7 @@
 package main
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -30,27 +31,21 @@ that member's own network. An exit is used only by those who choose it with
 		},
 	}
 	cmd.AddCommand(
-		a.routeEdit(api.OfferRoute, nil, &cobra.Command{
-			Use:   "offer CIDR|exit...",
-			Short: "Offer to route a subnet, or the internet, for other members",
-			Long: `Offer to route a subnet, or with "exit" the whole internet. Nothing changes until
-an admin approves. The offer is kept, and reaches one when that is online.`,
-			Example: "  sudo tunneld routes offer 192.168.1.0/24 fd12:3456::/64\n  sudo tunneld routes offer exit",
-		}),
-		a.routeEdit(api.WithdrawRoute, nil, &cobra.Command{
+		a.routesOfferCommand(),
+		a.routeEdit(api.WithdrawRoute, new(api.RouteRequest), nil, &cobra.Command{
 			Use:     "withdraw CIDR|exit...",
 			Short:   "Take an offer back",
 			Long:    "Take an offer back, and stop routing it at once. Its approval is kept.",
 			Example: "  sudo tunneld routes withdraw exit",
 		}),
-		a.routeEdit(api.ApproveRoute, []string{"NAME"}, &cobra.Command{
+		a.routeEdit(api.ApproveRoute, new(api.RouteRequest), []string{"NAME"}, &cobra.Command{
 			Use:   "approve NAME CIDR|exit...",
 			Short: "Let a member route, on a full admin",
 			Long: `Let a member route a subnet, or be an exit node. The approval may come before the
 offer. Approve one subnet for two members, and each stands by for the other.`,
 			Example: "  sudo tunneld routes approve nas 192.168.1.0/24\n  sudo tunneld routes approve vps exit",
 		}),
-		a.routeEdit(api.RevokeRoute, []string{"NAME"}, &cobra.Command{
+		a.routeEdit(api.RevokeRoute, new(api.RouteRequest), []string{"NAME"}, &cobra.Command{
 			Use:   "revoke NAME CIDR|exit...",
 			Short: "Take an approval back, on a full admin",
 			Long: `Take an approval back. Machines that use NAME as their exit node lose the
@@ -61,9 +56,29 @@ internet until they choose another, or none.`,
 	return cmd
 }
 
-// routeEdit completes a command whose arguments are the named ones and then routes.
-func (a *app) routeEdit(call api.Route[api.RouteRequest, api.Routing], named []string, cmd *cobra.Command) *cobra.Command {
+func (a *app) routesOfferCommand() *cobra.Command {
 	var req api.RouteRequest
+	cmd := a.routeEdit(api.OfferRoute, &req, nil, &cobra.Command{
+		Use:   "offer CIDR|exit...",
+		Short: "Offer to route a subnet, or the internet, for other members",
+		Long: `Offer to route a subnet, or with "exit" the whole internet. Nothing changes until
+an admin approves. The offer is kept, and reaches one when that is online. Offer a
+subnet again to change its options.
+
+With --no-nat the subnet sees who is calling, and its machines can call members and
+other sites, as far as the policy allows. Its gateway then needs the static routes
+that this command prints.`,
+		Example: `  sudo tunneld routes offer 192.168.1.0/24 fd12:3456::/64
+  sudo tunneld routes offer 192.168.50.0/24 --no-nat
+  sudo tunneld routes offer exit`,
+	})
+	cmd.Flags().BoolVar(&req.NoNAT, "no-nat", false, "keep source addresses, and let the subnet open connections")
+	cmd.Flags().TextVar(&req.As, "as", netip.Prefix{}, "the `CIDR` under which members see the subnet")
+	return cmd
+}
+
+// routeEdit completes a command whose arguments are the named ones and then routes. Its flags may fill req.
+func (a *app) routeEdit(call api.Route[api.RouteRequest, api.Routing], req *api.RouteRequest, named []string, cmd *cobra.Command) *cobra.Command {
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) <= len(named) {
 			return takes(append(named, "CIDR or exit")...)(cmd, args)
@@ -81,12 +96,14 @@ func (a *app) routeEdit(call api.Route[api.RouteRequest, api.Routing], named []s
 		return nil
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		routing, err := call.Call(cmd.Context(), a.client(), req)
+		routing, err := call.Call(cmd.Context(), a.client(), *req)
 		if err != nil {
 			return err
 		}
 		return report(a, routing, func(p *printer, routing api.Routing) {
-			routing.Routes = slices.DeleteFunc(routing.Routes, func(s api.RouteStatus) bool { return !slices.Contains(req.Routes, s.Route) })
+			routing.Routes = slices.DeleteFunc(routing.Routes, func(s api.RouteStatus) bool {
+				return !slices.Contains(req.Routes, s.Route) && !(s.Real.IsValid() && s.Route.Network == req.As)
+			})
 			if len(routing.Routes) == 0 {
 				p.line("No member offers that now, or is approved for it.")
 				p.paragraph(routing.Notices...)
@@ -105,7 +122,11 @@ func printRoutes(p *printer, routing api.Routing) {
 		if !s.InUse {
 			state = cell{text: s.Reason}
 		}
-		rows = append(rows, []cell{{text: s.Route.String()}, {text: s.Via.Name}, state})
+		route := s.Route.String()
+		if s.NoNAT {
+			route += " (no NAT)"
+		}
+		rows = append(rows, []cell{{text: route}, {text: s.Via.Name}, state})
 	}
 	if rows == nil {
 		p.line("No member offers a route. To offer one, run `sudo tunneld routes offer CIDR` or `sudo tunneld routes offer exit`.")

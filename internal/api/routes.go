@@ -86,6 +86,9 @@ type RouteSet struct {
 type RouteRequest struct {
 	Member string        `json:"member,omitempty"` // to approve or revoke: a name, a virtual address or an ID
 	Routes []Destination `json:"routes"`
+	// The rest are for an offer, and replace the options with which Routes were offered before.
+	NoNAT bool         `json:"no_nat,omitempty"` // keep source addresses, and let the subnets open flows
+	As    netip.Prefix `json:"as,omitzero"`      // the prefix under which members see the one subnet
 }
 
 // ExitNodeRequest chooses an exit node.
@@ -108,6 +111,9 @@ type RouteStatus struct {
 	Approved bool        `json:"approved"`
 	InUse    bool        `json:"in_use"`           // this machine sends by it, or serves it
 	Reason   string      `json:"reason,omitempty"` // why it is not in use
+	NoNAT    bool        `json:"no_nat,omitempty"` // it is offered without NAT
+	// Real is the LAN that Route stands for, if it is offered under another prefix. Only its router knows.
+	Real netip.Prefix `json:"real,omitzero"`
 }
 
 // ExitNode is the member that this machine has chosen as its exit. Only its ID

@@ -17,7 +17,7 @@ func (d *daemon) handleRoutes(l *api.Listener) {
 		return n.Routing.Routes(), nil
 	}))
 	api.OfferRoute.Handle(l, d.editRoutes(func(ctx context.Context, n *node.Node, req api.RouteRequest) error {
-		return n.Routing.OfferRoutes(ctx, req.Routes)
+		return n.Routing.OfferRoutes(ctx, req)
 	}))
 	api.WithdrawRoute.Handle(l, d.editRoutes(func(ctx context.Context, n *node.Node, req api.RouteRequest) error {
 		return n.Routing.WithdrawRoutes(ctx, req.Routes)

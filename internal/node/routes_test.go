@@ -41,7 +41,7 @@ func (w *world) router(host *machine, name string, routes ...api.Destination) *m
 	m := w.machine(name, simnet.Home)
 	m.cfg.Kernel = obligingKernel{}
 	m.mustJoin(host.invite(1, time.Hour))
-	require.NoError(w, m.Routing.OfferRoutes(w.Context(), routes))
+	require.NoError(w, m.Routing.OfferRoutes(w.Context(), api.RouteRequest{Routes: routes}))
 	require.NoError(w, host.Routing.ApproveRoutes(w.Context(), api.RouteRequest{Member: name, Routes: routes}))
 	time.Sleep(time.Second)
 	return m
@@ -96,7 +96,7 @@ func TestOffersWaitForTheHost(t *testing.T) {
 
 		require.NoError(t, gate.Routing.WithdrawRoutes(w.Context(), []api.Destination{officeRoute}))
 		assert.False(t, a.sendsBy(gate, officeHost), "a withdrawal holds at once")
-		require.NoError(t, gate.Routing.OfferRoutes(w.Context(), []api.Destination{exitRoute}))
+		require.NoError(t, gate.Routing.OfferRoutes(w.Context(), api.RouteRequest{Routes: []api.Destination{exitRoute}}))
 		assert.Contains(t, gate.Routing.Routes().Routes[0].Reason, "has yet to reach host")
 
 		gate.down()

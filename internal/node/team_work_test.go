@@ -112,7 +112,7 @@ func TestOffersAndLeavingWorkWithTheFounderOff(t *testing.T) {
 		s.founder.crash()
 		office := s.router(s.second, "office", officeRoute)
 		s.within(2*time.Second, "the route carries", func() bool { return s.a.sendsBy(office, officeHost) })
-		require.NoError(t, office.Routing.OfferRoutes(s.Context(), []api.Destination{exitRoute}))
+		require.NoError(t, office.Routing.OfferRoutes(s.Context(), api.RouteRequest{Routes: []api.Destination{exitRoute}}))
 		s.within(2*time.Second, "the next offer arrives", func() bool {
 			m, _ := s.a.Roster.Current().Member(office.id())
 			return m.Offered.Exit

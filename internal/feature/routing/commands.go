@@ -23,34 +23,34 @@ const offerTimeout = 3 * time.Second
 // OfferRoutes adds to what this machine offers to route. The offer is kept, and
 // reaches the host when it can. Calls to it, WithdrawRoutes and SetExitNode must
 // not overlap.
-func (rt *Service) OfferRoutes(ctx context.Context, routes []api.Destination) error {
+func (rt *Service) OfferRoutes(ctx context.Context, req api.RouteRequest) error {
 	if rt.Kernel == nil {
 		return errors.New("routing for others needs a network interface; run the daemon as root, without --userspace")
 	}
-	offer, err := withRoutes(rt.Roster.Current(), *rt.offered.Load(), routes)
+	next, err := rt.offered.Load().with(rt.Roster.Current(), req)
 	if err != nil {
 		return err
 	}
-	return rt.setOffer(ctx, offer)
+	return rt.setOffer(ctx, next)
 }
 
 // WithdrawRoutes takes back part of the offer, and stops carrying it at once.
 func (rt *Service) WithdrawRoutes(ctx context.Context, routes []api.Destination) error {
-	offer, err := withoutRoutes(*rt.offered.Load(), routes, "offered by this machine")
+	next, err := rt.offered.Load().without(routes)
 	if err != nil {
 		return err
 	}
-	return rt.setOffer(ctx, offer)
+	return rt.setOffer(ctx, next)
 }
 
-func (rt *Service) setOffer(ctx context.Context, offer roster.Routes) error {
-	if err := rt.Store.UpdatePrefs(func(p *store.Prefs) { p.Offered = store.Routes(offer) }); err != nil {
+func (rt *Service) setOffer(ctx context.Context, next offer) error {
+	if err := rt.Store.UpdatePrefs(func(p *store.Prefs) { p.Offered, p.Mapped = store.Routes(next.Routes), next.mapped }); err != nil {
 		return err
 	}
-	rt.offered.Store(&offer)
+	rt.offered.Store(&next)
 	_ = rt.update(nil) // status tells of a failure
 	if ledger.Role(rt.Roster) == roster.RoleFull {
-		rt.offers.record(authority.OnBehalf(rt.Signer, api.CallingUser(ctx)), rt.Roster.Self(), offer)
+		rt.offers.record(authority.OnBehalf(rt.Signer, api.CallingUser(ctx)), rt.Roster.Self(), next.Routes)
 	}
 	rt.offers.wake.Notify()
 	ctx, cancel := context.WithTimeout(ctx, offerTimeout)
@@ -150,11 +150,16 @@ func withoutRoutes(routes roster.Routes, fewer []api.Destination, are string) (r
 		}
 	}
 	return roster.Routes{
-		Exit: routes.Exit && !slices.Contains(fewer, api.Destination{Exit: true}),
-		Prefixes: slices.DeleteFunc(slices.Clone(routes.Prefixes), func(p netip.Prefix) bool {
-			return slices.Contains(fewer, api.Destination{Network: p})
-		}),
+		Exit:     routes.Exit && !slices.Contains(fewer, api.Destination{Exit: true}),
+		Prefixes: except(routes.Prefixes, fewer),
+		NoNAT:    except(routes.NoNAT, fewer),
 	}, nil
+}
+
+func except(prefixes []netip.Prefix, routes []api.Destination) []netip.Prefix {
+	return slices.DeleteFunc(slices.Clone(prefixes), func(p netip.Prefix) bool {
+		return slices.Contains(routes, api.Destination{Network: p})
+	})
 }
 
 func hasRoute(routes roster.Routes, d api.Destination) bool {

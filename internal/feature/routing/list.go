@@ -51,7 +51,7 @@ type routeView struct {
 }
 
 func (v routeView) describe(m roster.Member) (list []api.RouteStatus) {
-	offered := m.Offered
+	offered := offer{Routes: m.Offered}
 	if m.ID == v.Roster.Self() {
 		offered = *v.offered.Load()
 	}
@@ -65,9 +65,10 @@ func (v routeView) describe(m roster.Member) (list []api.RouteStatus) {
 		routes = append(routes, api.Destination{Network: p})
 	}
 	for _, d := range routes {
-		s := api.RouteStatus{Route: d, Via: status.Member(v.roster, m), Offered: hasRoute(offered, d), Approved: hasRoute(m.Approved, d)}
+		s := api.RouteStatus{Route: d, Via: status.Member(v.roster, m), Offered: hasRoute(offered.Routes, d), Approved: hasRoute(m.Approved, d)}
+		s.NoNAT, s.Real = slices.Contains(offered.NoNAT, d.Network), offered.mapped[d.Network]
 		switch host := v.roster.AdminNames(roster.RoleFull); {
-		case s.Offered != hasRoute(m.Offered, d):
+		case s.Offered != hasRoute(m.Offered, d) || s.NoNAT != slices.Contains(m.Offered.NoNAT, d.Network):
 			s.Reason = fmt.Sprintf("the change has yet to reach %s, and will when that is online", host)
 		case !s.Offered:
 			s.Reason = fmt.Sprintf("not offered; run `tunneld routes offer %s` on %s", d, m.Name)

@@ -34,7 +34,7 @@ type offers struct {
 
 func (o *offers) recorded(r *roster.Roster) bool {
 	me, _ := r.Member(o.Roster.Self())
-	return me.Offered.Equal(*o.offered.Load())
+	return me.Offered.Equal(o.offered.Load().Routes)
 }
 
 func (o *offers) deliver(ctx context.Context) {
@@ -60,7 +60,7 @@ func (o *offers) deliver(ctx context.Context) {
 // send may fail in silence: deliver tries again, and `routes` shows the wait.
 func (o *offers) send(ctx context.Context) {
 	if ledger.Role(o.Roster) == roster.RoleFull {
-		o.record(o.Signer, o.Roster.Self(), *o.offered.Load())
+		o.record(o.Signer, o.Roster.Self(), o.offered.Load().Routes)
 		return
 	}
 	conv, err := control.WithAdmin(ctx, o.Roster, o.Control)
@@ -68,10 +68,7 @@ func (o *offers) send(ctx context.Context) {
 		return
 	}
 	routes := o.offered.Load()
-	offer := &pb.RouteOffer{Exit: routes.Exit}
-	for _, p := range routes.Prefixes {
-		offer.Prefixes = append(offer.Prefixes, p.String())
-	}
+	offer := &pb.RouteOffer{Prefixes: formatPrefixes(routes.Prefixes), Exit: routes.Exit, NoNat: formatPrefixes(routes.NoNAT)}
 	_ = conv.Send(&pb.Control{Body: &pb.Control_RouteOffer{RouteOffer: offer}})
 }
 
@@ -90,15 +87,26 @@ func (o *offers) topic(conv *control.Conversation) func(*pb.Control) {
 	}
 	return func(m *pb.Control) {
 		offer := m.GetRouteOffer()
-		if offer == nil || ledger.Role(o.Roster) != roster.RoleFull || len(offer.GetPrefixes()) > roster.MaxRoutes ||
+		if offer == nil || ledger.Role(o.Roster) != roster.RoleFull || max(len(offer.GetPrefixes()), len(offer.GetNoNat())) > roster.MaxRoutes ||
 			!o.paces.Allow(conv.Peer, rate.Every(offerInterval), offerBurst) {
 			return
 		}
-		routes := roster.Routes{Exit: offer.GetExit()}
-		for _, text := range offer.GetPrefixes() {
-			p, _ := netip.ParsePrefix(text) // the roster refuses the zero Prefix
-			routes.Prefixes = append(routes.Prefixes, p)
-		}
-		o.record(o.Signer, conv.Peer, routes)
+		o.record(o.Signer, conv.Peer, roster.Routes{Prefixes: parsePrefixes(offer.GetPrefixes()), Exit: offer.GetExit(), NoNAT: parsePrefixes(offer.GetNoNat())})
 	}
+}
+
+func formatPrefixes(prefixes []netip.Prefix) (texts []string) {
+	for _, p := range prefixes {
+		texts = append(texts, p.String())
+	}
+	return texts
+}
+
+// parsePrefixes gives the zero Prefix, which is no subnet's, for a text that is none.
+func parsePrefixes(texts []string) (prefixes []netip.Prefix) {
+	for _, text := range texts {
+		p, _ := netip.ParsePrefix(text)
+		prefixes = append(prefixes, p)
+	}
+	return prefixes
 }

@@ -64,7 +64,7 @@ type Service struct {
 	// have been removed or lost its approval, and nothing may then go to the internet.
 	Exit task.Watched[identity.ID]
 
-	offered     atomic.Pointer[roster.Routes] // by this machine, whether or not the host has heard
+	offered     atomic.Pointer[offer] // by this machine, whether or not the host has heard
 	offers      *offers
 	attachments *attachments
 	overlap     *overlap
@@ -87,7 +87,7 @@ func Start(cfg Config) (*Service, error) {
 	}
 	rt := &Service{Config: cfg, replan: task.NewSignal()}
 	rt.Exit.Set(prefs.ExitNode)
-	rt.offered.Store(new(roster.Routes(prefs.Offered)))
+	rt.offered.Store(&offer{roster.Routes(prefs.Offered), prefs.Mapped})
 	rt.offers = &offers{Service: rt, wake: task.NewSignal()}
 	rt.attachments = startAttachments(rt)
 	rt.overlap = &overlap{Roster: rt.Roster, Kernel: rt.Kernel, closed: rt.Kernel == nil}
@@ -154,7 +154,7 @@ func (rt *Service) HasSubnets() bool { return len(rt.Router.beyond.Load().byPeer
 // once, without waiting for the host.
 func (rt *Service) served(r *roster.Roster) roster.Routes {
 	me, _ := r.Member(rt.Roster.Self())
-	me.Offered, me.Approved = *rt.offered.Load(), me.Routes()
+	me.Offered, me.Approved = rt.offered.Load().Routes, me.Routes()
 	return me.Routes()
 }
 

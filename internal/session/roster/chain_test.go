@@ -3,7 +3,6 @@ package roster
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -43,7 +42,7 @@ func newSample(t testing.TB) (s sample) {
 	require.NoError(t, err)
 
 	c, stamp := newChain(s.founding, 7), Stamp{8, 9}
-	routes := Routes{[]netip.Prefix{netip.MustParsePrefix("192.168.1.0/24")}, true}
+	routes := Routes{Prefixes: prefixes("192.168.1.0/24"), Exit: true}
 	s.entry, err = c.sign(hostKey, now, nil, []*pb.RosterChange{
 		Member{ID: founder, Name: "host", Joined: now, offset: 1, Software: Software{Level2, "1.0", "linux"}}.encode(),
 		Member{ID: admin, Name: "admin", Joined: now, offset: 2, joining: &joining{inviteKey, 1, []byte("voucher"), 4}}.encode(),

@@ -149,7 +149,10 @@ func (d *decoder) routes(in *pb.RosterRoutes) Routes {
 	for _, text := range in.GetPrefixes() {
 		r.Prefixes = append(r.Prefixes, d.prefix(text))
 	}
-	r.Prefixes = slices.Clip(r.Prefixes)
+	for _, text := range in.GetNoNat() {
+		r.NoNAT = append(r.NoNAT, d.prefix(text))
+	}
+	r.Prefixes, r.NoNAT = slices.Clip(r.Prefixes), slices.Clip(r.NoNAT)
 	return r
 }
 

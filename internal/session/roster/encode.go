@@ -90,6 +90,9 @@ func (r Routes) encode() *pb.RosterRoutes {
 	for _, prefix := range r.Prefixes {
 		out.Prefixes = append(out.Prefixes, prefix.String())
 	}
+	for _, prefix := range r.NoNAT {
+		out.NoNat = append(out.NoNat, prefix.String())
+	}
 	return out
 }
 

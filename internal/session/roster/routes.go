@@ -14,6 +14,9 @@ import (
 type Routes struct {
 	Prefixes []netip.Prefix // sorted
 	Exit     bool           // the internet
+	// NoNAT are those of Prefixes whose router keeps source addresses, and whose machines
+	// may open flows. An approval has none: it covers a subnet however that is offered.
+	NoNAT []netip.Prefix
 }
 
 // IsZero reports whether there are no routes.
@@ -21,7 +24,7 @@ func (r Routes) IsZero() bool { return r.Equal(Routes{}) }
 
 // Equal reports whether both list the same routes in the same order.
 func (r Routes) Equal(other Routes) bool {
-	return r.Exit == other.Exit && slices.Equal(r.Prefixes, other.Prefixes)
+	return r.Exit == other.Exit && slices.Equal(r.Prefixes, other.Prefixes) && slices.Equal(r.NoNAT, other.NoNAT)
 }
 
 func (r Routes) String() string {
@@ -30,7 +33,11 @@ func (r Routes) String() string {
 		items = append(items, "exit")
 	}
 	for _, prefix := range r.Prefixes {
-		items = append(items, prefix.String())
+		item := prefix.String()
+		if slices.Contains(r.NoNAT, prefix) {
+			item += " without NAT"
+		}
+		items = append(items, item)
 	}
 	return summary(items)
 }
@@ -40,13 +47,18 @@ func (m *Member) Routing() bool { return !m.Offered.IsZero() || !m.Approved.IsZe
 
 // Routes returns the routes in force: those both offered and approved.
 func (m Member) Routes() Routes {
-	routes := Routes{Exit: m.Offered.Exit && m.Approved.Exit}
-	for _, prefix := range m.Offered.Prefixes {
-		if slices.Contains(m.Approved.Prefixes, prefix) {
-			routes.Prefixes = append(routes.Prefixes, prefix)
+	prefixes := common(m.Offered.Prefixes, m.Approved.Prefixes)
+	return Routes{Prefixes: prefixes, Exit: m.Offered.Exit && m.Approved.Exit, NoNAT: common(prefixes, m.Offered.NoNAT)}
+}
+
+// common returns those of a that are in b.
+func common(a, b []netip.Prefix) (both []netip.Prefix) {
+	for _, prefix := range a {
+		if slices.Contains(b, prefix) {
+			both = append(both, prefix)
 		}
 	}
-	return routes
+	return both
 }
 
 // OfferRoutes records all that a member offers. It returns r if that is not new.
@@ -56,6 +68,7 @@ func (r *Roster) OfferRoutes(key identity.Key, id identity.ID, routes Routes, no
 
 // ApproveRoutes replaces what a member may route, whether or not it offers it yet.
 func (r *Roster) ApproveRoutes(key identity.Key, id identity.ID, routes Routes, now time.Time) (*Roster, error) {
+	routes.NoNAT = nil
 	return r.setRoutes(key, id, routes, now, EventApproved)
 }
 
@@ -100,5 +113,6 @@ func (r *Roster) CleanRoutes(routes Routes) (Routes, error) {
 		prefixes = append(prefixes, p)
 	}
 	slices.SortFunc(prefixes, netip.Prefix.Compare)
-	return Routes{slices.Compact(prefixes), routes.Exit}, nil
+	prefixes = slices.Compact(prefixes)
+	return Routes{Prefixes: prefixes, Exit: routes.Exit, NoNAT: common(prefixes, routes.NoNAT)}, nil
 }

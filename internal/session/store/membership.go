@@ -107,7 +107,7 @@ func forgetOtherRole(tx *bbolt.Tx, key identity.Key) error {
 // forgetRole resets what holds for one key in one session.
 func (p *Prefs) forgetRole() {
 	p.Exposed, p.GuestPort, p.GuestEndpoints = nil, 0, nil
-	p.Superseded, p.FormerHost = nil, nil
+	p.Superseded, p.FormerHost, p.Mapped = nil, nil, nil
 	p.Removed, p.ExitNode, p.Offered = identity.ID{}, identity.ID{}, Routes{}
 }
 

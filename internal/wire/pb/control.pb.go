@@ -565,6 +565,7 @@ type RouteOffer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Prefixes      []string               `protobuf:"bytes,1,rep,name=prefixes,proto3" json:"prefixes,omitempty"` // in CIDR notation
 	Exit          bool                   `protobuf:"varint,2,opt,name=exit,proto3" json:"exit,omitempty"`
+	NoNat         []string               `protobuf:"bytes,3,rep,name=no_nat,json=noNat,proto3" json:"no_nat,omitempty"` // those of prefixes for which it translates nothing
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -611,6 +612,13 @@ func (x *RouteOffer) GetExit() bool {
 		return x.Exit
 	}
 	return false
+}
+
+func (x *RouteOffer) GetNoNat() []string {
+	if x != nil {
+		return x.NoNat
+	}
+	return nil
 }
 
 // Attachments come from a router of subnets, first and after each change. It has
@@ -1117,11 +1125,12 @@ const file_internal_wire_pb_control_proto_rawDesc = "" +
 	"\bRollCall\"$\n" +
 	"\n" +
 	"Attendance\x12\x16\n" +
-	"\x06online\x18\x01 \x03(\fR\x06online\"<\n" +
+	"\x06online\x18\x01 \x03(\fR\x06online\"S\n" +
 	"\n" +
 	"RouteOffer\x12\x1a\n" +
 	"\bprefixes\x18\x01 \x03(\tR\bprefixes\x12\x12\n" +
-	"\x04exit\x18\x02 \x01(\bR\x04exit\"H\n" +
+	"\x04exit\x18\x02 \x01(\bR\x04exit\x12\x15\n" +
+	"\x06no_nat\x18\x03 \x03(\tR\x05noNat\"H\n" +
 	"\vAttachments\x12\x1d\n" +
 	"\n" +
 	"by_default\x18\x01 \x03(\tR\tbyDefault\x12\x1a\n" +

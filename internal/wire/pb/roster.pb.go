@@ -2170,6 +2170,7 @@ type RosterRoutes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Prefixes      []string               `protobuf:"bytes,1,rep,name=prefixes,proto3" json:"prefixes,omitempty"`
 	Exit          bool                   `protobuf:"varint,2,opt,name=exit,proto3" json:"exit,omitempty"`
+	NoNat         []string               `protobuf:"bytes,3,rep,name=no_nat,json=noNat,proto3" json:"no_nat,omitempty"` // in an offer: those of prefixes whose router translates nothing
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2216,6 +2217,13 @@ func (x *RosterRoutes) GetExit() bool {
 		return x.Exit
 	}
 	return false
+}
+
+func (x *RosterRoutes) GetNoNat() []string {
+	if x != nil {
+		return x.NoNat
+	}
+	return nil
 }
 
 type RosterGuest struct {
@@ -3155,10 +3163,11 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\n" +
 	"SpentToken\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x18\n" +
-	"\aexpires\x18\x02 \x01(\x03R\aexpires\">\n" +
+	"\aexpires\x18\x02 \x01(\x03R\aexpires\"U\n" +
 	"\fRosterRoutes\x12\x1a\n" +
 	"\bprefixes\x18\x01 \x03(\tR\bprefixes\x12\x12\n" +
-	"\x04exit\x18\x02 \x01(\bR\x04exit\"L\n" +
+	"\x04exit\x18\x02 \x01(\bR\x04exit\x12\x15\n" +
+	"\x06no_nat\x18\x03 \x03(\tR\x05noNat\"L\n" +
 	"\vRosterGuest\x12#\n" +
 	"\rwireguard_key\x18\x01 \x01(\fR\fwireguardKey\x12\x18\n" +
 	"\agateway\x18\x02 \x01(\fR\agateway\"}\n" +
