@@ -19,6 +19,9 @@ const (
 	blockMetric  = 2
 )
 
+// chosenTables is how far the numbers of the tables for Routes.Chosen lie above the others.
+const chosenTables = 1 << 24
+
 var (
 	families = []int{netlink.FAMILY_V4, netlink.FAMILY_V6}
 	defaults = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
@@ -54,13 +57,16 @@ func SetRoutes(owner, iface string, r Routes) error {
 		return err
 	}
 	if len(subnets)+len(exit) > 0 {
-		gateways := onlinkGateways()
-		subnets, exit = spare(gateways, subnets), spare(gateways, exit)
+		// These are on the LAN, though in none of its networks. Were they routed into the
+		// tunnel, strict rp_filter would refuse their ARP requests.
+		onlink := slices.DeleteFunc(gateways(unix.RTNH_F_ONLINK), netip.Addr.Is6)
+		subnets, exit = spare(onlink, subnets), spare(onlink, exit)
 	}
 	// Subnets and exits have a table each, so that one session's exit never
 	// hides another's subnets.
 	number := 0x61000000 | int(crc32.ChecksumIEEE([]byte(owner)))&0xfffffe
-	err = errors.Join(table{number, subnetPriority}.set(subnets), table{number + 1, exitPriority}.set(exit), dropSharedRules())
+	err = errors.Join(table{number, subnetPriority}.set(subnets), table{number + 1, exitPriority}.set(exit),
+		setChosen(number+chosenTables, iface, r.Chosen), dropSharedRules())
 	if err != nil {
 		return fmt.Errorf("set the routes of %s: %w", iface, err)
 	}
@@ -94,19 +100,17 @@ func (r Routes) entries(iface string) (subnets, exit []route, err error) {
 	return subnets, exit, nil
 }
 
-// onlinkGateways returns the IPv4 routers that are on the LAN, though in none of
-// its networks. Were they routed into the tunnel, strict rp_filter would refuse
-// their ARP requests.
-func onlinkGateways() (gateways []netip.Addr) {
+// gateways returns the main table's next hops that have all of these flags.
+func gateways(flags int) (found []netip.Addr) {
 	routes, _ := listRoutes(unix.RT_TABLE_MAIN) // a block must not wait for this
 	for _, r := range routes {
 		for _, hop := range append(r.MultiPath, &netlink.NexthopInfo{Gw: r.Gw, Flags: r.Flags}) {
-			if gateway, ok := netip.AddrFromSlice(hop.Gw.To4()); ok && hop.Flags&unix.RTNH_F_ONLINK != 0 {
-				gateways = append(gateways, gateway)
+			if gateway, ok := netip.AddrFromSlice(hop.Gw); ok && hop.Flags&flags == flags {
+				found = append(found, gateway.Unmap())
 			}
 		}
 	}
-	return gateways
+	return found
 }
 
 // spare leaves the given addresses to the main table.

@@ -6,7 +6,7 @@ import "net/netip"
 
 // SetRoutes fails if there is anything to route, as Open does.
 func SetRoutes(_, iface string, r Routes) error {
-	if len(r.Subnets) == 0 && !r.Default && !r.Block {
+	if len(r.Subnets)+len(r.Chosen) == 0 && !r.Default && !r.Block {
 		return nil
 	}
 	return Check(iface)

@@ -13,10 +13,12 @@ import (
 	"tunneld/internal/machine/underlay"
 )
 
-// The priorities of our rules. Every tunneld on the machine shares those at the
-// first, and the last to need them removes them.
+// The priorities of our rules. Every tunneld on the machine shares those that lead
+// to the main table, and the last to need them removes them.
 const (
-	sharedPriority = 6107 + iota // what stays with the main table
+	sourcePriority = 6105 + iota // what stays with the main table despite Routes.Chosen
+	chosenPriority
+	sharedPriority // what stays with it despite the rest
 	subnetPriority
 	exitPriority
 )
@@ -143,7 +145,9 @@ func dropSharedRules() error {
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Priority == subnetPriority || r.Priority == exitPriority }) {
+		if slices.ContainsFunc(rules, func(r netlink.Rule) bool {
+			return r.Priority == chosenPriority || r.Priority == subnetPriority || r.Priority == exitPriority
+		}) {
 			continue
 		}
 		for _, r := range rules {
