@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -27,11 +26,11 @@ func (r *Rules) CheckNames(gone func(name string) string) (problems Problems) {
 		}
 	}
 	for s, line := range r.policy.mentions {
-		inside := func(n netip.Prefix) bool { return n.Bits() <= s.network.Bits() && n.Overlaps(s.network) }
-		if len(r.policy.to[s]) > 0 && slices.ContainsFunc(r.session.Ranges, inside) {
+		if len(r.policy.to[s]) > 0 && r.amongMembers(s.network) {
 			problems.add(line, "%s lies among the members' addresses, which can change hands; use names, groups or tags", s.network)
 		}
 	}
+	r.checkApprovals(&problems)
 	return problems.sorted()
 }
 

@@ -28,6 +28,10 @@ type Policy struct {
 	defined  map[string]int   // the line of each group
 	ends     []time.Time      // each until, in order
 	isolates bool
+
+	approvals map[string]Approval  // by tag
+	approved  map[netip.Prefix]int // the first line of each network in them
+
 	// novel is the first thing that the first release cannot read. selfAsName is the first
 	// line on which "self" stands outside a to.
 	novel      Problem
@@ -80,6 +84,7 @@ func Parse(source string) (*Policy, Problems) {
 	p := parser{
 		Policy: &Policy{groups: map[selector][]selector{}, from: index{}, to: index{}, mentions: map[selector]int{}, defined: map[string]int{}},
 	}
+	p.approvals, p.approved = map[string]Approval{}, map[netip.Prefix]int{}
 	if len(source) > MaxSize {
 		return p.Policy, Problems{{Message: errTooLarge.Error()}}
 	}
@@ -112,6 +117,8 @@ func (p *parser) parse(sections []section) {
 			p.rule(s)
 		case name == "test":
 			p.test(s)
+		case name == "approve":
+			p.approve(s)
 		case name == "groups":
 			for _, f := range s.fields {
 				p.group(f)
@@ -121,7 +128,7 @@ func (p *parser) parse(sections []section) {
 		case name == "deny":
 			p.problems.add(s.name.line, `there are no [[deny]] rules: all that no [[allow]] covers is denied, and a [[test]] with expect = "deny" keeps it so`)
 		default:
-			p.problems.add(s.name.line, "unknown section %.40q%s", name, suggestOf(name, "options", "groups", "allow", "test"))
+			p.problems.add(s.name.line, "unknown section %.40q%s", name, suggestOf(name, "options", "groups", "allow", "approve", "test"))
 		}
 	}
 	for name, line := range byLine(p.mentioned(selectGroup)) {
@@ -131,9 +138,12 @@ func (p *parser) parse(sections []section) {
 	}
 }
 
-// fields returns a section's values by key. It needs each of needed, and takes no other but optional.
+// fields returns a section's values by key. It needs each of needed, and takes no other but optional, if that is not "".
 func (p *parser) fields(s section, optional string, needed ...string) map[string][]word {
-	keys := append(slices.Clip(needed), optional)
+	keys := needed
+	if optional != "" {
+		keys = append(slices.Clip(needed), optional)
+	}
 	values, misspelt := map[string][]word{}, false
 	for _, f := range s.fields {
 		switch _, repeated := values[f.key.text]; {

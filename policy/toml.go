@@ -37,7 +37,7 @@ type field struct {
 	values []word
 }
 
-// A section is the options, the groups, a rule or a test.
+// A section is the options, the groups, a rule, an approval or a test.
 type section struct {
 	name   word
 	fields []field
@@ -120,7 +120,7 @@ func (s *scanner) key(n *unstable.Node) (key word) {
 func (s *scanner) begin(name word) { s.sections = append(s.sections, section{name: name}) }
 
 func (s *scanner) heading(name word, kind unstable.Kind) {
-	if kind == unstable.Table && (name.text == "allow" || name.text == "test") {
+	if kind == unstable.Table && (name.text == "allow" || name.text == "approve" || name.text == "test") {
 		s.problems.add(name.line, "[%s] needs double brackets; did you mean [[%[1]s]]?", name.text)
 	}
 	s.begin(name)
