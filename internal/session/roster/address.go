@@ -8,6 +8,9 @@ import (
 	mathrand "math/rand/v2"
 	"net/netip"
 	"slices"
+	"time"
+
+	"tunneld/identity"
 )
 
 // Lengths of prefixes.
@@ -125,4 +128,28 @@ func (s *state) freeAddress() (uint32, error) {
 		offset = offset%size + 1
 	}
 	return offset, nil
+}
+
+// SetAddress gives a member one address, of either range, and the other that goes with it.
+func (r *Roster) SetAddress(key identity.Key, id identity.ID, addr netip.Addr, now time.Time) (*Roster, error) {
+	m, ok := r.Member(id)
+	offset := r.ranges.offsetOf(addr.Unmap())
+	v4, v6 := r.ranges.at(offset)
+	holder, taken := r.ByAddr(addr)
+	switch {
+	case !ok:
+		return nil, ErrNoMember
+	case holder.ID == id:
+		return r, nil
+	case m.Guest != nil:
+		return nil, fmt.Errorf("%s is a guest, whose addresses are fixed in its file; remove it, and add it again", m.Name)
+	case offset == 0 || offset > r.ranges.size() || addr.Unmap() != v4 && addr != v6:
+		first, _ := r.ranges.at(1)
+		last, _ := r.ranges.at(r.ranges.size())
+		return nil, fmt.Errorf("no member of this session can have %s; choose an address from %s to %s", addr, first, last)
+	case taken:
+		return nil, fmt.Errorf("%s has %s; choose another address, or first give that member another", holder.Name, addr)
+	}
+	m.offset, m.addressSet = offset, r.nextStamp()
+	return r.commit(key, now, m.event(EventAddress, fmt.Sprintf("%s, was %s", v4, m.IPv4)), m.encode())
 }

@@ -122,6 +122,7 @@ func (d *decoder) edit(in *pb.RosterMember) Member {
 		Software: DecodeSoftware(in.Software), softwareSet: decodeStamp(in.SoftwareSet), addressSet: decodeStamp(in.AddressSet),
 		Person: d.person(in.Person), personSet: decodeStamp(in.PersonSet),
 		Standing: decodeStanding(in.Standing), standingSet: decodeStamp(in.StandingSet),
+		forerunners: d.forerunners(in), forerunnersSet: decodeStamp(in.ForerunnersSet),
 	}
 	if j := in.Joining; j != nil {
 		m.joining = &joining{d.id(j.Invite), d.count(j.Use), j.Voucher, j.Position}
@@ -161,13 +162,17 @@ func (d *decoder) removal(in *pb.RosterRemoval) Removal {
 }
 
 func (d *decoder) invite(in *pb.RosterInvite) *Invite {
-	return &Invite{
+	inv := &Invite{
 		Key: d.id(in.Key), Uses: d.count(in.Uses), Used: d.count(in.Used),
 		Created: decodeTime(in.Created), Expires: decodeTime(in.Expires),
 		Name: printable(in.Name), Tags: d.labels(in.Tags), Ephemeral: in.Ephemeral, Revoked: in.Revoked,
 		servers: slices.Clip(in.Servers),
 		User:    d.person(&pb.RosterPerson{User: in.User}).User, Lasts: d.span(in.Lasts), Approve: in.Approve, SignIn: in.SignIn, Trust: d.trust(in.Trust),
 	}
+	if len(in.Replaces) > 0 {
+		inv.Replaces = d.id(in.Replaces)
+	}
+	return inv
 }
 
 func (d *decoder) reach(in *pb.RosterReach) reach {

@@ -40,6 +40,11 @@ func (m Member) encode() *pb.RosterChange {
 	out.Software, out.SoftwareSet, out.AddressSet = m.Software.Encode(), m.softwareSet.encode(), m.addressSet.encode()
 	out.Person, out.PersonSet = m.Person.encode(), m.personSet.encode()
 	out.Standing, out.StandingSet = m.Standing.encode(), m.standingSet.encode()
+	if out.ForerunnersSet = m.forerunnersSet.encode(); out.ForerunnersSet != nil {
+		for _, id := range m.forerunners {
+			out.Forerunners = append(out.Forerunners, id[:])
+		}
+	}
 	if j := m.joining; j != nil {
 		out.Joining = &pb.RosterJoining{Invite: j.invite[:], Use: uint32(j.use), Voucher: j.voucher, Position: j.position}
 	}
@@ -102,12 +107,16 @@ func (r Removal) encode() *pb.RosterChange {
 }
 
 func (inv Invite) encode() *pb.RosterChange {
-	return &pb.RosterChange{Kind: &pb.RosterChange_Invite{Invite: &pb.RosterInvite{
+	out := &pb.RosterInvite{
 		Key: inv.Key[:], Uses: uint32(inv.Uses), Used: uint32(inv.Used),
 		Created: encodeTime(inv.Created), Expires: encodeTime(inv.Expires),
 		Name: inv.Name, Tags: inv.Tags, Ephemeral: inv.Ephemeral, Revoked: inv.Revoked, Servers: inv.servers,
 		User: inv.User, Lasts: int64(inv.Lasts / time.Second), Approve: inv.Approve, SignIn: inv.SignIn, Trust: inv.Trust.encode(),
-	}}}
+	}
+	if inv.Replaces != (identity.ID{}) {
+		out.Replaces = inv.Replaces[:]
+	}
+	return &pb.RosterChange{Kind: &pb.RosterChange_Invite{Invite: out}}
 }
 
 func (r reach) encode() *pb.RosterChange {

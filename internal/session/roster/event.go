@@ -21,6 +21,7 @@ const (
 	EventRemoved   EventKind = "removed"
 	EventRenamed   EventKind = "renamed"
 	EventTagged    EventKind = "tagged"
+	EventAddress   EventKind = "address"
 	EventOffered   EventKind = "offered"
 	EventApproved  EventKind = "approved"
 	EventServers   EventKind = "servers"

@@ -22,11 +22,12 @@ type Invite struct {
 	Ephemeral bool
 
 	// These need level 2.
-	User    string        // whom the joiner belongs to
-	Lasts   time.Duration // the joiner's access; zero for no end
-	Approve bool          // the joiner has no access until an admin agrees
-	SignIn  bool          // the joiner must sign in with the session's provider
-	Trust   *Trust        // the joiner must show a token
+	User     string        // whom the joiner belongs to
+	Lasts    time.Duration // the joiner's access; zero for no end
+	Approve  bool          // the joiner has no access until an admin agrees
+	SignIn   bool          // the joiner must sign in with the session's provider
+	Trust    *Trust        // the joiner must show a token
+	Replaces identity.ID   // the member whose place the joiner takes
 
 	// The roster fills these in.
 	Created time.Time
@@ -59,7 +60,7 @@ const inviteMemory = 30 * 24 * time.Hour
 func (inv Invite) ID() string { return inv.Key.Short() }
 
 func (inv Invite) sameTerms(other Invite) bool {
-	return inv.Ephemeral == other.Ephemeral && slices.Equal(inv.Tags, other.Tags) && inv.overused == other.overused &&
+	return inv.Ephemeral == other.Ephemeral && slices.Equal(inv.Tags, other.Tags) && inv.overused == other.overused && inv.Replaces == other.Replaces &&
 		inv.User == other.User && inv.Lasts == other.Lasts && inv.Approve == other.Approve && inv.SignIn == other.SignIn && inv.Expires.Equal(other.Expires)
 }
 
@@ -79,7 +80,9 @@ func (inv *Invite) shape(m *Member) {
 }
 
 // NeedsLevel2 reports whether the invite has terms that level 1 cannot hold.
-func (inv Invite) NeedsLevel2() bool {
+func (inv Invite) NeedsLevel2() bool { return inv.setsAccess() || inv.Replaces != identity.ID{} }
+
+func (inv Invite) setsAccess() bool {
 	return inv.User != "" || inv.Lasts != 0 || inv.Approve || inv.SignIn || inv.Trust != nil
 }
 
@@ -119,9 +122,13 @@ func (r *Roster) InviteByID(id string) (Invite, bool) {
 }
 
 // AddInvite makes an invite work, and forgets those that are long dead.
-func (r *Roster) AddInvite(key identity.Key, inv Invite, now time.Time) (*Roster, error) {
-	inv, err := r.cleanInvite(inv, now)
-	if err != nil {
+func (r *Roster) AddInvite(key identity.Key, inv Invite, now time.Time) (_ *Roster, err error) {
+	if inv.Replaces != (identity.ID{}) {
+		if r, inv, err = r.replacingTerms(key, inv, now); err != nil {
+			return nil, err
+		}
+	}
+	if inv, err = r.cleanInvite(inv, now); err != nil {
 		return nil, err
 	}
 	var changes []*pb.RosterChange
@@ -144,6 +151,9 @@ func (inv Invite) terms() string {
 	terms := fmt.Sprintf("invite %s, uses: %d", inv.ID(), inv.Uses)
 	if inv.Ephemeral {
 		terms += ", ephemeral"
+	}
+	if inv.Replaces != (identity.ID{}) {
+		terms += ", replaces " + inv.Replaces.Short()
 	}
 	if inv.User != "" {
 		terms += ", user: " + inv.User
@@ -186,7 +196,7 @@ func (r *Roster) cleanInvite(inv Invite, now time.Time) (_ Invite, err error) {
 		return Invite{}, errors.New("the invite would have expired already; give it a longer --ttl")
 	case r.invites.has(inv):
 		return Invite{}, fmt.Errorf("invite %s exists already", inv.ID())
-	case inv.Name != "":
+	case inv.Name != "" && inv.Replaces == identity.ID{}:
 		if err := r.checkNewName(inv.Name); err != nil {
 			return Invite{}, err
 		}

@@ -29,10 +29,11 @@ type Member struct {
 	Person     Person
 	Standing   Standing
 
-	offset  uint32
-	joining *joining // at level 2, for one that came by an invite
+	offset      uint32
+	joining     *joining      // at level 2, for one that came by an invite
+	forerunners []identity.ID // whose place it has taken, the latest first
 
-	nameSet, tagsSet, offeredSet, approvedSet, softwareSet, addressSet, personSet, standingSet Stamp
+	nameSet, tagsSet, offeredSet, approvedSet, softwareSet, addressSet, personSet, standingSet, forerunnersSet Stamp
 
 	signedIn, isBarred bool // these come of the merge
 }
@@ -79,6 +80,7 @@ const (
 	ReasonLeft
 	ReasonTimeout // an ephemeral member stayed offline
 	ReasonSurplus // admins that were apart admitted more than an invite or the range allows
+	ReasonReplaced
 )
 
 func (r Reason) String() string {
@@ -89,6 +91,8 @@ func (r Reason) String() string {
 		return "was ephemeral and stayed offline"
 	case ReasonSurplus:
 		return "joined when there was no room left, or no use of its invite"
+	case ReasonReplaced:
+		return "was replaced by another machine"
 	default:
 		return "removed by the host"
 	}
@@ -149,6 +153,9 @@ func (r *Roster) AdmitJoiner(key identity.Key, j Joiner, now time.Time) (*Roster
 		m.joining = &joining{inv.Key, inv.Used, j.Voucher, j.Position}
 	default:
 		m.joining = &joining{invite: inv.Key, use: inv.Used}
+	}
+	if inv.Replaces != (identity.ID{}) {
+		return r.addHeir(key, m, inv, now)
 	}
 	how := "with invite " + inv.ID()
 	if inv.SignIn {
@@ -233,7 +240,14 @@ func (r *Roster) Remove(key identity.Key, id identity.ID, reason Reason, now tim
 			return nil, err
 		}
 	}
+	r, err := r.settleHeir(key, id, now) // or its forerunner would be back
+	if err != nil {
+		return nil, err
+	}
 	changes := []*pb.RosterChange{m.removal(reason, now).encode()}
+	if reason != ReasonLeft && r.Role(key.ID()) == RoleFull {
+		changes = append(changes, r.revokeReplacements(id, now)...)
+	}
 	var guests []string
 	for _, guest := range r.Guests(id) {
 		if r.Role(key.ID()) == RoleFull { // the merge drops them in any case

@@ -103,10 +103,11 @@ func (m *Member) takeLatest(other *Member) {
 	latest(&m.offset, &m.addressSet, other.offset, other.addressSet)
 	latest(&m.Person, &m.personSet, other.Person, other.personSet)
 	latest(&m.Standing, &m.standingSet, other.Standing, other.standingSet)
+	latest(&m.forerunners, &m.forerunnersSet, other.forerunners, other.forerunnersSet)
 }
 
 func (m *Member) stamps() []*Stamp {
-	return []*Stamp{&m.nameSet, &m.tagsSet, &m.offeredSet, &m.approvedSet, &m.softwareSet, &m.addressSet, &m.personSet, &m.standingSet}
+	return []*Stamp{&m.nameSet, &m.tagsSet, &m.offeredSet, &m.approvedSet, &m.softwareSet, &m.addressSet, &m.personSet, &m.standingSet, &m.forerunnersSet}
 }
 
 func (s *state) mergeSettings(other *state) {

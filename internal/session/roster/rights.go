@@ -107,7 +107,11 @@ func (t *team) checkDrops(before, after *chain, old *Roster, byFull touched) err
 		if now := after.admissions.get(&m); now != nil && !proto.Equal(now.encode(), m.encode()) {
 			return fmt.Errorf("%w: %s changes %s, but %w", ErrMalformed, after.grant.subject.Short(), m.Name, ErrAdmitOnly)
 		}
-		if was, ok := old.Member(m.ID); ok && !was.Ephemeral && !byFull.skipped && !after.admissions.has(m) && !slices.Contains(byFull.members, m.ID) {
+		was, lasting := old.Member(m.ID)
+		if heir, ok := old.bequeaths(m.ID); ok {
+			lasting = heir.unsettled()
+		}
+		if lasting && !was.Ephemeral && !byFull.skipped && !after.admissions.has(m) && !slices.Contains(byFull.members, m.ID) {
 			if claim, removed := t.claim(m.ID); claim == nil && removed == nil && t.invite(m.joining.invite) != nil {
 				return fmt.Errorf("%w: %s drops %s, but %w", ErrMalformed, after.grant.subject.Short(), m.Name, ErrAdmitOnly)
 			}

@@ -19,7 +19,8 @@ type team struct {
 
 	// These come of the merge.
 	clashes []clash
-	awaited map[identity.ID]bool // invites and gateways for want of which an admission does not count
+	awaited map[identity.ID]bool        // invites and gateways for want of which an admission does not count, and members that invites replace
+	heirs   map[identity.ID]identity.ID // by forerunner
 	journal *journal
 	refused error
 }
@@ -40,7 +41,8 @@ type journal struct {
 // A claim is a member as the chains describe it, before any clash is settled.
 type claim struct {
 	Member
-	chain *chain // that admitted it
+	chain    *chain      // that admitted it
+	replaces identity.ID // as its invite says
 }
 
 func (t *team) chain(id uint64) *chain {
@@ -105,9 +107,9 @@ func (t *team) invite(key identity.ID) *Invite {
 	return inv
 }
 
-// claim returns the admission of a key that counts, with its edits, and its removal.
+// ownClaim returns the admission of a key that counts, with its edits, and its removal.
 // Either may be nil.
-func (t *team) claim(id identity.ID) (best *claim, removal *Removal) {
+func (t *team) ownClaim(id identity.ID) (best *claim, removal *Removal) {
 	key := &Member{ID: id}
 	for _, c := range t.chains {
 		if m := c.admissions.get(key); m != nil {
@@ -141,12 +143,12 @@ func (c *claim) edit(edit Member) {
 // admit gives m what its invite says, or returns nil if no chain has that.
 func (t *team) admit(c *chain, m Member) *claim {
 	if m.joining == nil {
-		return &claim{m, c}
+		return &claim{Member: m, chain: c}
 	}
 	for _, maker := range t.chains {
 		if inv := maker.invites.get(&Invite{Key: m.joining.invite}); inv != nil {
 			inv.shape(&m)
-			return &claim{m, c}
+			return &claim{m, c, inv.Replaces}
 		}
 	}
 	return nil
@@ -179,6 +181,7 @@ func (t *team) merged(before *Roster, touched touched) *Roster {
 		latest(&r.silence, &r.silence.set, c.silence, c.silence.set)
 		latest(&r.sso, &r.sso.set, c.sso, c.sso.set)
 	}
+	r.policy = t.inherited(r.policy)
 	return r
 }
 
@@ -187,13 +190,13 @@ func (t *team) merged(before *Roster, touched touched) *Roster {
 func (r *Roster) mergeTouched(before *Roster, touched touched) bool {
 	t := r.team
 	t.clashes, t.awaited, t.journal = nil, before.team.awaited, &journal{touched.members, before.team.journal}
-	if len(before.team.clashes) > 0 {
+	if t.heirs = before.team.heirs; len(before.team.clashes) > 0 {
 		return false
 	}
 	r.state = before.clone()
 	for _, key := range touched.invites {
 		if inv := t.invite(key); inv != nil {
-			if was, known := before.Invite(key); inv.overused || t.awaited[key] || known && !was.sameTerms(*inv) {
+			if was, known := before.Invite(key); inv.overused || t.awaited[key] || inv.Replaces != (identity.ID{}) || known && !was.sameTerms(*inv) {
 				return false
 			}
 			r.invites.put(inv)
@@ -224,7 +227,8 @@ func (r *Roster) mergeTouched(before *Roster, touched touched) bool {
 	return true
 }
 
-// hangsOnInvite reports whether an admission of id names an invite that is unknown or overused.
+// hangsOnInvite reports whether an admission of id names an invite that is unknown or overused,
+// or that replaces a member.
 func (r *Roster) hangsOnInvite(id identity.ID) bool {
 	return slices.ContainsFunc(r.team.chains, func(c *chain) bool {
 		m := c.admissions.get(&Member{ID: id})
@@ -232,7 +236,7 @@ func (r *Roster) hangsOnInvite(id identity.ID) bool {
 			return false
 		}
 		inv, known := r.Invite(m.joining.invite)
-		return !known || inv.overused
+		return !known || inv.overused || inv.Replaces != identity.ID{}
 	})
 }
 
@@ -258,6 +262,7 @@ func (r *Roster) isGateway(id identity.ID) bool {
 func (r *Roster) mergeAll() {
 	t := r.team
 	t.clashes, t.awaited, t.journal = nil, make(map[identity.ID]bool), new(journal)
+	t.heirs = make(map[identity.ID]identity.ID)
 	r.state = newState()
 	r.ranges = t.acts.founding.ranges
 	ids := make(map[identity.ID]bool)
@@ -270,6 +275,11 @@ func (r *Roster) mergeAll() {
 	for _, c := range t.chains {
 		c.admitted.each(func(by *tally) { t.awaited[by.key] = !r.invites.has(Invite{Key: by.key}) })
 	}
+	r.invites.each(func(inv *Invite) {
+		if inv.Replaces != (identity.ID{}) {
+			t.awaited[inv.Replaces] = true
+		}
+	})
 	var members, guests []*claim
 	byInvite := make(map[identity.ID][]*claim)
 	for id := range ids {
@@ -290,6 +300,7 @@ func (r *Roster) mergeAll() {
 		inv, _ := r.Invite(key)
 		r.removeSurplus(inv, claims)
 	}
+	r.succeed(members)
 	gateways := make(map[identity.ID]bool)
 	members = slices.DeleteFunc(members, func(c *claim) bool {
 		gateways[c.ID] = !r.Removed(c.ID)

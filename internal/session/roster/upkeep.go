@@ -72,7 +72,7 @@ func (r *Roster) HeartbeatDue(now time.Time) time.Time {
 	return r.Heard(now).Add(r.Silence().After / 4)
 }
 
-// Upkeep signs whatever is due from an admin that is on: the outcome of some clashes, each lapse, the
+// Upkeep signs whatever is due from an admin that is on: heirs, the outcome of some clashes, each lapse, the
 // revocation of admins that were removed as members, and a sign of life. It returns r
 // if nothing is.
 func (r *Roster) Upkeep(key identity.Key, now time.Time) (_ *Roster, err error) {
@@ -80,6 +80,9 @@ func (r *Roster) Upkeep(key identity.Key, now time.Time) (_ *Roster, err error) 
 		return r, nil
 	}
 	if r.Role(key.ID()) == RoleFull {
+		if r, err = r.settleHeirs(key, now); err != nil {
+			return nil, err
+		}
 		if r, err = r.settleClashes(key, now); err != nil {
 			return nil, err
 		}

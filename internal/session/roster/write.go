@@ -224,10 +224,10 @@ func (w *writer) dropMembers() (drops []*pb.RosterChange) {
 	}
 	var lasting []Removal
 	for m := range w.chain.admissions.all() {
-		if w.r.Has(m.ID) {
+		if _, needed := w.r.bequeaths(m.ID); needed || w.r.Has(m.ID) {
 			continue
 		}
-		switch c, removal := w.r.team.claim(m.ID); {
+		switch c, removal := w.r.team.ownClaim(m.ID); {
 		case c == nil, removal != nil && c.Ephemeral:
 			drop(m.ID)
 		case removal != nil:

@@ -1530,30 +1530,32 @@ func (x *RosterRanges) GetIpv6() string {
 }
 
 type RosterMember struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Address       uint32                 `protobuf:"varint,3,opt,name=address,proto3" json:"address,omitempty"` // the offset into both ranges
-	Joined        int64                  `protobuf:"varint,4,opt,name=joined,proto3" json:"joined,omitempty"`
-	Tags          []string               `protobuf:"bytes,5,rep,name=tags,proto3" json:"tags,omitempty"`
-	Ephemeral     bool                   `protobuf:"varint,6,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
-	Offered       *RosterRoutes          `protobuf:"bytes,7,opt,name=offered,proto3" json:"offered,omitempty"`
-	Approved      *RosterRoutes          `protobuf:"bytes,8,opt,name=approved,proto3" json:"approved,omitempty"`
-	Guest         *RosterGuest           `protobuf:"bytes,9,opt,name=guest,proto3" json:"guest,omitempty"`
-	NameSet       *RosterStamp           `protobuf:"bytes,10,opt,name=name_set,json=nameSet,proto3" json:"name_set,omitempty"`
-	TagsSet       *RosterStamp           `protobuf:"bytes,11,opt,name=tags_set,json=tagsSet,proto3" json:"tags_set,omitempty"`
-	OfferedSet    *RosterStamp           `protobuf:"bytes,12,opt,name=offered_set,json=offeredSet,proto3" json:"offered_set,omitempty"`
-	ApprovedSet   *RosterStamp           `protobuf:"bytes,13,opt,name=approved_set,json=approvedSet,proto3" json:"approved_set,omitempty"`
-	Software      *RosterSoftware        `protobuf:"bytes,14,opt,name=software,proto3" json:"software,omitempty"`
-	SoftwareSet   *RosterStamp           `protobuf:"bytes,15,opt,name=software_set,json=softwareSet,proto3" json:"software_set,omitempty"`
-	AddressSet    *RosterStamp           `protobuf:"bytes,16,opt,name=address_set,json=addressSet,proto3" json:"address_set,omitempty"`
-	Joining       *RosterJoining         `protobuf:"bytes,17,opt,name=joining,proto3" json:"joining,omitempty"`
-	Person        *RosterPerson          `protobuf:"bytes,18,opt,name=person,proto3" json:"person,omitempty"`
-	PersonSet     *RosterStamp           `protobuf:"bytes,19,opt,name=person_set,json=personSet,proto3" json:"person_set,omitempty"`
-	Standing      *RosterStanding        `protobuf:"bytes,20,opt,name=standing,proto3" json:"standing,omitempty"`
-	StandingSet   *RosterStamp           `protobuf:"bytes,21,opt,name=standing_set,json=standingSet,proto3" json:"standing_set,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Id             []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name           string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Address        uint32                 `protobuf:"varint,3,opt,name=address,proto3" json:"address,omitempty"` // the offset into both ranges
+	Joined         int64                  `protobuf:"varint,4,opt,name=joined,proto3" json:"joined,omitempty"`
+	Tags           []string               `protobuf:"bytes,5,rep,name=tags,proto3" json:"tags,omitempty"`
+	Ephemeral      bool                   `protobuf:"varint,6,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
+	Offered        *RosterRoutes          `protobuf:"bytes,7,opt,name=offered,proto3" json:"offered,omitempty"`
+	Approved       *RosterRoutes          `protobuf:"bytes,8,opt,name=approved,proto3" json:"approved,omitempty"`
+	Guest          *RosterGuest           `protobuf:"bytes,9,opt,name=guest,proto3" json:"guest,omitempty"`
+	NameSet        *RosterStamp           `protobuf:"bytes,10,opt,name=name_set,json=nameSet,proto3" json:"name_set,omitempty"`
+	TagsSet        *RosterStamp           `protobuf:"bytes,11,opt,name=tags_set,json=tagsSet,proto3" json:"tags_set,omitempty"`
+	OfferedSet     *RosterStamp           `protobuf:"bytes,12,opt,name=offered_set,json=offeredSet,proto3" json:"offered_set,omitempty"`
+	ApprovedSet    *RosterStamp           `protobuf:"bytes,13,opt,name=approved_set,json=approvedSet,proto3" json:"approved_set,omitempty"`
+	Software       *RosterSoftware        `protobuf:"bytes,14,opt,name=software,proto3" json:"software,omitempty"`
+	SoftwareSet    *RosterStamp           `protobuf:"bytes,15,opt,name=software_set,json=softwareSet,proto3" json:"software_set,omitempty"`
+	AddressSet     *RosterStamp           `protobuf:"bytes,16,opt,name=address_set,json=addressSet,proto3" json:"address_set,omitempty"`
+	Joining        *RosterJoining         `protobuf:"bytes,17,opt,name=joining,proto3" json:"joining,omitempty"`
+	Person         *RosterPerson          `protobuf:"bytes,18,opt,name=person,proto3" json:"person,omitempty"`
+	PersonSet      *RosterStamp           `protobuf:"bytes,19,opt,name=person_set,json=personSet,proto3" json:"person_set,omitempty"`
+	Standing       *RosterStanding        `protobuf:"bytes,20,opt,name=standing,proto3" json:"standing,omitempty"`
+	StandingSet    *RosterStamp           `protobuf:"bytes,21,opt,name=standing_set,json=standingSet,proto3" json:"standing_set,omitempty"`
+	Forerunners    [][]byte               `protobuf:"bytes,22,rep,name=forerunners,proto3" json:"forerunners,omitempty"` // the keys whose place it has taken, the latest first
+	ForerunnersSet *RosterStamp           `protobuf:"bytes,23,opt,name=forerunners_set,json=forerunnersSet,proto3" json:"forerunners_set,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *RosterMember) Reset() {
@@ -1729,6 +1731,20 @@ func (x *RosterMember) GetStanding() *RosterStanding {
 func (x *RosterMember) GetStandingSet() *RosterStamp {
 	if x != nil {
 		return x.StandingSet
+	}
+	return nil
+}
+
+func (x *RosterMember) GetForerunners() [][]byte {
+	if x != nil {
+		return x.Forerunners
+	}
+	return nil
+}
+
+func (x *RosterMember) GetForerunnersSet() *RosterStamp {
+	if x != nil {
+		return x.ForerunnersSet
 	}
 	return nil
 }
@@ -2282,7 +2298,7 @@ type RosterRemoval struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Reason        uint32                 `protobuf:"varint,3,opt,name=reason,proto3" json:"reason,omitempty"` // 0 removed, 1 left, 2 timed out, 3 beyond its invite's uses
+	Reason        uint32                 `protobuf:"varint,3,opt,name=reason,proto3" json:"reason,omitempty"` // 0 removed, 1 left, 2 timed out, 3 beyond its invite's uses, 4 replaced
 	Time          int64                  `protobuf:"varint,4,opt,name=time,proto3" json:"time,omitempty"`
 	Ephemeral     bool                   `protobuf:"varint,5,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2374,6 +2390,7 @@ type RosterInvite struct {
 	Approve       bool         `protobuf:"varint,13,opt,name=approve,proto3" json:"approve,omitempty"`
 	SignIn        bool         `protobuf:"varint,14,opt,name=sign_in,json=signIn,proto3" json:"sign_in,omitempty"`
 	Trust         *RosterTrust `protobuf:"bytes,15,opt,name=trust,proto3" json:"trust,omitempty"`
+	Replaces      []byte       `protobuf:"bytes,16,opt,name=replaces,proto3" json:"replaces,omitempty"` // the member whose place the joiner takes
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2509,6 +2526,13 @@ func (x *RosterInvite) GetSignIn() bool {
 func (x *RosterInvite) GetTrust() *RosterTrust {
 	if x != nil {
 		return x.Trust
+	}
+	return nil
+}
+
+func (x *RosterInvite) GetReplaces() []byte {
+	if x != nil {
+		return x.Replaces
 	}
 	return nil
 }
@@ -3099,7 +3123,7 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\"6\n" +
 	"\fRosterRanges\x12\x12\n" +
 	"\x04ipv4\x18\x01 \x01(\tR\x04ipv4\x12\x12\n" +
-	"\x04ipv6\x18\x02 \x01(\tR\x04ipv6\"\xa1\a\n" +
+	"\x04ipv6\x18\x02 \x01(\tR\x04ipv6\"\x82\b\n" +
 	"\fRosterMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -3125,7 +3149,9 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\n" +
 	"person_set\x18\x13 \x01(\v2\x14.tunneld.RosterStampR\tpersonSet\x123\n" +
 	"\bstanding\x18\x14 \x01(\v2\x17.tunneld.RosterStandingR\bstanding\x127\n" +
-	"\fstanding_set\x18\x15 \x01(\v2\x14.tunneld.RosterStampR\vstandingSet\"\x84\x01\n" +
+	"\fstanding_set\x18\x15 \x01(\v2\x14.tunneld.RosterStampR\vstandingSet\x12 \n" +
+	"\vforerunners\x18\x16 \x03(\fR\vforerunners\x12=\n" +
+	"\x0fforerunners_set\x18\x17 \x01(\v2\x14.tunneld.RosterStampR\x0eforerunnersSet\"\x84\x01\n" +
 	"\fRosterPerson\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x16\n" +
@@ -3176,7 +3202,7 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\rR\x06reason\x12\x12\n" +
 	"\x04time\x18\x04 \x01(\x03R\x04time\x12\x1c\n" +
-	"\tephemeral\x18\x05 \x01(\bR\tephemeral\"\xff\x02\n" +
+	"\tephemeral\x18\x05 \x01(\bR\tephemeral\"\x9b\x03\n" +
 	"\fRosterInvite\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x12\n" +
 	"\x04uses\x18\x02 \x01(\rR\x04uses\x12\x12\n" +
@@ -3193,7 +3219,8 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\x05lasts\x18\f \x01(\x03R\x05lasts\x12\x18\n" +
 	"\aapprove\x18\r \x01(\bR\aapprove\x12\x17\n" +
 	"\asign_in\x18\x0e \x01(\bR\x06signIn\x12*\n" +
-	"\x05trust\x18\x0f \x01(\v2\x14.tunneld.RosterTrustR\x05trust\"\xd0\x01\n" +
+	"\x05trust\x18\x0f \x01(\v2\x14.tunneld.RosterTrustR\x05trust\x12\x1a\n" +
+	"\breplaces\x18\x10 \x01(\fR\breplaces\"\xd0\x01\n" +
 	"\vRosterReach\x12/\n" +
 	"\aservers\x18\x01 \x03(\v2\x15.tunneld.RosterServerR\aservers\x12\x1d\n" +
 	"\n" +
@@ -3336,25 +3363,26 @@ var file_internal_wire_pb_roster_proto_depIdxs = []int32{
 	16, // 38: tunneld.RosterMember.person_set:type_name -> tunneld.RosterStamp
 	20, // 39: tunneld.RosterMember.standing:type_name -> tunneld.RosterStanding
 	16, // 40: tunneld.RosterMember.standing_set:type_name -> tunneld.RosterStamp
-	16, // 41: tunneld.RosterBar.set:type_name -> tunneld.RosterStamp
-	16, // 42: tunneld.RosterSSO.set:type_name -> tunneld.RosterStamp
-	34, // 43: tunneld.RosterTrust.claims:type_name -> tunneld.RosterTrust.ClaimsEntry
-	23, // 44: tunneld.RosterInvite.trust:type_name -> tunneld.RosterTrust
-	30, // 45: tunneld.RosterReach.servers:type_name -> tunneld.RosterServer
-	16, // 46: tunneld.RosterReach.servers_set:type_name -> tunneld.RosterStamp
-	16, // 47: tunneld.RosterReach.host_addrs_set:type_name -> tunneld.RosterStamp
-	35, // 48: tunneld.RosterPolicy.names:type_name -> tunneld.RosterPolicy.NamesEntry
-	16, // 49: tunneld.RosterPolicy.set:type_name -> tunneld.RosterStamp
-	16, // 50: tunneld.RosterPolicy.entry:type_name -> tunneld.RosterStamp
-	16, // 51: tunneld.RosterPolicy.seen:type_name -> tunneld.RosterStamp
-	16, // 52: tunneld.RosterEvent.stamp:type_name -> tunneld.RosterStamp
-	16, // 53: tunneld.RosterEvent.kept:type_name -> tunneld.RosterStamp
-	36, // 54: tunneld.InviteText.servers:type_name -> tunneld.InviteText.Server
-	55, // [55:55] is the sub-list for method output_type
-	55, // [55:55] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	16, // 41: tunneld.RosterMember.forerunners_set:type_name -> tunneld.RosterStamp
+	16, // 42: tunneld.RosterBar.set:type_name -> tunneld.RosterStamp
+	16, // 43: tunneld.RosterSSO.set:type_name -> tunneld.RosterStamp
+	34, // 44: tunneld.RosterTrust.claims:type_name -> tunneld.RosterTrust.ClaimsEntry
+	23, // 45: tunneld.RosterInvite.trust:type_name -> tunneld.RosterTrust
+	30, // 46: tunneld.RosterReach.servers:type_name -> tunneld.RosterServer
+	16, // 47: tunneld.RosterReach.servers_set:type_name -> tunneld.RosterStamp
+	16, // 48: tunneld.RosterReach.host_addrs_set:type_name -> tunneld.RosterStamp
+	35, // 49: tunneld.RosterPolicy.names:type_name -> tunneld.RosterPolicy.NamesEntry
+	16, // 50: tunneld.RosterPolicy.set:type_name -> tunneld.RosterStamp
+	16, // 51: tunneld.RosterPolicy.entry:type_name -> tunneld.RosterStamp
+	16, // 52: tunneld.RosterPolicy.seen:type_name -> tunneld.RosterStamp
+	16, // 53: tunneld.RosterEvent.stamp:type_name -> tunneld.RosterStamp
+	16, // 54: tunneld.RosterEvent.kept:type_name -> tunneld.RosterStamp
+	36, // 55: tunneld.InviteText.servers:type_name -> tunneld.InviteText.Server
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_pb_roster_proto_init() }
