@@ -25,6 +25,16 @@ type Router interface {
 	Branched(dst netip.Addr) bool
 }
 
+// A StandbyRouter is a Router that lets several peers send from one address, as the
+// routers of a subnet without NAT may.
+type StandbyRouter interface {
+	Router
+	// Accepts reports whether peer may send from src, though Route does not give src to
+	// it. It is asked only about a packet that peer has sealed, and must not block.
+	// Route may give src to peer from then on.
+	Accepts(peer identity.ID, src netip.Addr) bool
+}
+
 // A Filter says which packets may pass. Its methods are called from several
 // goroutines, borrow the packet, and must not block.
 type Filter interface {
