@@ -82,18 +82,20 @@ func (m *Member) WhoIs(addr net.Addr) (Peer, error) {
 	return Peer{}, fmt.Errorf("no member has the address %.80q", host)
 }
 
-// awaitNewcomer gives the roster a moment to list host, if that could be a member.
+// awaitNewcomer gives the roster a moment to list host, if that could be a member or a record.
 func (r *running) awaitNewcomer(ctx context.Context, host string) {
 	if addr, err := netip.ParseAddr(host); err == nil && !r.Roster.Current().InRange(addr.Unmap()) {
 		return
-	} else if err != nil && strings.Contains(host, ".") && !strings.Contains(strings.ToLower(host), "."+roster.Domain) {
+	} else if name, ours := r.Roster.Current().Relative(host); err != nil && !ours && strings.Contains(name, ".") {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, newcomerGrace)
 	defer cancel()
 	ledger.Await(ctx, r.Roster, func(now *roster.Roster) bool {
-		_, found := now.Find(host)
-		return found
+		name, _ := now.Relative(host)
+		_, isMember := now.Find(host)
+		_, isRecord := now.Meaning(name)
+		return isMember || isRecord
 	})
 }
 

@@ -35,6 +35,7 @@ var undoing = map[roster.EventKind]string{
 	roster.EventExpiry:       "see `tunneld members`, then `tunneld members expire NAME WHEN`",
 	roster.EventLetIn:        "`tunneld members expire NAME now`, or `tunneld members remove NAME`",
 	roster.EventUserRemoved:  "`tunneld users allow EMAIL`",
+	roster.EventDNS:          "`tunneld dns add`, `forward`, `remove` or `domain`",
 	roster.EventUserAllowed:  "`tunneld users remove EMAIL`",
 	roster.EventSSO:          "see `tunneld sso`, then `tunneld sso set` or `tunneld sso off`",
 	roster.EventSignedIn:     "see `tunneld users`, then `tunneld members remove NAME`",

@@ -14,7 +14,7 @@ import (
 )
 
 // Domain holds the members' names.
-const Domain = roster.Domain
+const Domain = roster.DefaultDomain
 
 // ErrUnknownName is the error of a name that has no address.
 var ErrUnknownName = errors.New("unknown name")

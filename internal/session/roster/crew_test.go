@@ -145,7 +145,7 @@ func (n *node) reopen() {
 
 // describe lists all that a node acts on.
 func describe(r *Roster) []string {
-	lines := []string{fmt.Sprint(r.Admins(), r.Policy().Source, r.Policy().Set, r.Servers(), r.HostAddrs(), r.Silence(), r.sso, r.BarredUsers())}
+	lines := []string{fmt.Sprint(r.Admins(), r.Policy().Source, r.Policy().Set, r.Servers(), r.HostAddrs(), r.Silence(), r.sso, r.zone, r.BarredUsers())}
 	for m := range r.Members() {
 		lines = append(lines, describeMember(&m))
 	}

@@ -39,6 +39,7 @@ const (
 	EventRecoveryKey  EventKind = "recovery-key"
 	EventRecovered    EventKind = "recovered"
 	EventSilence      EventKind = "silence"
+	EventDNS          EventKind = "dns"
 
 	EventSSO         EventKind = "sso"
 	EventSignedIn    EventKind = "signed-in"

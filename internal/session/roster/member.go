@@ -265,7 +265,7 @@ func (r *Roster) Remove(key identity.Key, id identity.ID, reason Reason, now tim
 	return r.commit(key, now, m.event(EventRemoved, detail), changes...)
 }
 
-// Rename gives a member any name that no other member has. The policy goes on
+// Rename gives a member any name that no other member or record has. The policy and records go on
 // meaning the members that it meant.
 func (r *Roster) Rename(key identity.Key, id identity.ID, name string, now time.Time) (*Roster, error) {
 	m, ok := r.Member(id)
@@ -280,7 +280,7 @@ func (r *Roster) Rename(key identity.Key, id identity.ID, name string, now time.
 	if err := r.checkNewName(m.Name); err != nil {
 		return nil, err
 	}
-	return r.commit(key, now, m.event(EventRenamed, "was "+old), m.encode())
+	return r.commit(key, now, m.event(EventRenamed, "was "+old), append(r.retarget(old, m.Name), m.encode())...)
 }
 
 // SetTags replaces a member's tags.

@@ -83,16 +83,20 @@ func nameFor(id identity.ID, label string, taken func(string) bool) string {
 
 func (s *state) nameInUse(name string) bool { return s.names.has(Member{Name: name}) }
 
-// nameKnown reports whether people or the policy may take name for someone's.
+// nameKnown reports whether people, the policy or a record may take name for someone's.
 func (s *state) nameKnown(name string) bool {
 	_, inPolicy := s.policy.Names[name]
-	return inPolicy || name == OwnMachines || s.nameInUse(name) || s.removedNames.has(Removal{Name: name})
+	return inPolicy || name == OwnMachines || s.nameInUse(name) || s.removedNames.has(Removal{Name: name}) ||
+		s.zone.hasRecord(name) || s.zone.targeted[name]
 }
 
 // checkNewName checks a name that the host chose.
 func (s *state) checkNewName(name string) error {
 	if s.nameInUse(name) {
 		return fmt.Errorf("a member is already named %s; choose another name, or rename or remove that member", name)
+	}
+	if s.zone.hasRecord(name) {
+		return fmt.Errorf("a record is already named %s; choose another name, or run `tunneld dns remove %[1]s`", name)
 	}
 	return checkName(name)
 }

@@ -16,9 +16,6 @@ import (
 	"tunneld/identity"
 )
 
-// Domain is what members' names lie under.
-const Domain = "tunnel.internal"
-
 // Limits of a roster.
 const (
 	MaxUpdateSize = 16 << 20 // bytes; a whole roster fits in one Update
@@ -90,7 +87,8 @@ func (r *Roster) Find(text string) (Member, bool) {
 	if id.UnmarshalText([]byte(text)) == nil && r.Has(id) {
 		return r.Member(id)
 	}
-	return r.ByName(strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(text), "."), "."+Domain))
+	name, _ := r.Relative(text)
+	return r.ByName(name)
 }
 
 // ByName finds a member by its name, in any letter case.

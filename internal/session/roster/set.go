@@ -21,6 +21,7 @@ type set struct {
 	events     table[Event]
 	bars       table[bar]
 	tokens     table[Token]
+	dns        table[dnsEntry]
 
 	lastAddress uint32
 	reach       reach
@@ -70,6 +71,7 @@ func newSet() set {
 		uses:     newTable(func(a, b *use) int { return cmp.Or(a.key.Compare(b.key), cmp.Compare(a.chain, b.chain)) }),
 		bars:     newTable(func(a, b *bar) int { return cmp.Compare(a.key, b.key) }),
 		tokens:   newTable(func(a, b *Token) int { return slices.Compare(a.Hash[:], b.Hash[:]) }),
+		dns:      newTable(func(a, b *dnsEntry) int { return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name)) }),
 		admitted: newTable(func(a, b *tally) int { return a.key.Compare(b.key) }),
 	}
 }
@@ -78,7 +80,7 @@ func (s *set) clone() set {
 	c := *s
 	c.admissions, c.edits, c.removals = s.admissions.clone(), s.edits.clone(), s.removals.clone()
 	c.invites, c.uses, c.admitted, c.events = s.invites.clone(), s.uses.clone(), s.admitted.clone(), s.events.clone()
-	c.bars, c.tokens = s.bars.clone(), s.tokens.clone()
+	c.bars, c.tokens, c.dns = s.bars.clone(), s.tokens.clone(), s.dns.clone()
 	return c
 }
 
@@ -142,6 +144,12 @@ func (s *set) put(change *pb.RosterChange, t *touched) error {
 			s.bars.put(&b)
 		}
 		t.all = true
+	case *pb.RosterChange_Dns:
+		e := d.dnsEntry(c.Dns)
+		if earlier, _ := s.dns.find(e); e.set.compare(earlier.set) > 0 {
+			s.dns.put(&e)
+		}
+		t.all = true
 	case *pb.RosterChange_Token:
 		s.tokens.put(&Token{d.id(c.Token.GetHash()), decodeTime(c.Token.GetExpires())})
 	case *pb.RosterChange_Origin:
@@ -164,6 +172,8 @@ func (s *set) forget(change *pb.RosterChange, d *decoder) {
 		s.edits.delete(key)
 	case *pb.RosterChange_ForgetRemoval:
 		s.removals.delete(&Removal{ID: d.id(c.ForgetRemoval)})
+	case *pb.RosterChange_ForgetDns:
+		s.dns.delete(&dnsEntry{dnsKey: dnsKey{c.ForgetDns.GetKind(), c.ForgetDns.GetName()}})
 	case *pb.RosterChange_ForgetToken:
 		s.tokens.delete(&Token{Hash: d.id(c.ForgetToken)})
 	case *pb.RosterChange_ForgetInvite:
@@ -225,6 +235,7 @@ func (s *set) records() []*pb.RosterChange {
 	s.events.each(func(e *Event) { out = append(out, e.encode()) })
 	s.bars.each(func(b *bar) { out = append(out, b.encode()) })
 	s.tokens.each(func(t *Token) { out = append(out, t.encode()) })
+	s.dns.each(func(e *dnsEntry) { out = append(out, e.encode()) })
 	if s.sso.set != (Stamp{}) {
 		out = append(out, s.sso.encode())
 	}

@@ -18,6 +18,7 @@ type state struct {
 	policy      Policy
 	silence     Silence
 	sso         SSO
+	zone        zone
 
 	members, names, addrs  table[Member]
 	routers, guests        table[Member] // those with routes; by gateway

@@ -207,7 +207,7 @@ func (r *Roster) mergeTouched(before *Roster, touched touched) bool {
 		if t.awaited[id] || r.hangsOnInvite(id) || len(r.Guests(id)) > 0 && removal != nil {
 			return false
 		}
-		if c != nil && c.Guest != nil && !r.isGateway(c.Guest.Gateway) {
+		if c != nil && (c.Guest != nil && !r.isGateway(c.Guest.Gateway) || r.zone.hasRecord(c.Name)) {
 			return false
 		}
 		if was, ok := before.Member(id); before.Removed(id) && removal == nil || ok && c != nil && (was.Guest == nil) != (c.Guest == nil) {
@@ -264,7 +264,7 @@ func (r *Roster) mergeAll() {
 	t.clashes, t.awaited, t.journal = nil, make(map[identity.ID]bool), new(journal)
 	t.heirs = make(map[identity.ID]identity.ID)
 	r.state = newState()
-	r.ranges = t.acts.founding.ranges
+	r.ranges, r.zone = t.acts.founding.ranges, t.zone()
 	ids := make(map[identity.ID]bool)
 	for _, c := range t.chains {
 		c.invites.each(func(inv *Invite) { r.invites.put(t.invite(inv.Key)) })
@@ -352,9 +352,11 @@ func (r *Roster) place(claims []*claim) {
 	spare := newSpareOffsets(r.ranges.size(), maps.Keys(offsets))
 	for _, c := range claims {
 		m := c.Member
-		if names[m.Name] != c {
+		if names[m.Name] != c || r.zone.hasRecord(m.Name) {
 			// An admin can make IDs up, and like ones would all try the same names.
-			m.Name = nameFor(sha256.Sum256(m.ID[:]), m.Name, func(name string) bool { return names[name] != nil || r.nameInUse(name) })
+			m.Name = nameFor(sha256.Sum256(m.ID[:]), m.Name, func(name string) bool {
+				return names[name] != nil || r.nameInUse(name) || r.zone.hasRecord(name) || r.zone.targeted[name]
+			})
 		}
 		if offsets[m.offset] != c || m.offset == 0 || m.offset > spare.size {
 			m.offset = spare.take(binary.BigEndian.Uint32(m.ID[:])%spare.size + 1)
@@ -364,7 +366,7 @@ func (r *Roster) place(claims []*claim) {
 			r.team.clashes = append(r.team.clashes, clash{m.ID, "was removed for lack of room", true})
 		} else if m.Name != c.Name || m.offset != c.offset {
 			was, _ := r.ranges.at(c.offset)
-			r.team.clashes = append(r.team.clashes, clash{id: m.ID, note: fmt.Sprintf("was %s at %s, which clashed with another member", c.Name, was)})
+			r.team.clashes = append(r.team.clashes, clash{id: m.ID, note: fmt.Sprintf("was %s at %s, which clashed with another member or a record", c.Name, was)})
 		}
 	}
 }

@@ -121,6 +121,10 @@ func (w *writer) translate(changes []*pb.RosterChange) (out []*pb.RosterChange) 
 				p.seen = append(p.seen, m.Stamp)
 			}
 			change = p.encode()
+		case *pb.RosterChange_Dns:
+			e := d.dnsEntry(c.Dns)
+			e.set = w.stamp(w.r.team.dnsEntry(e.dnsKey).set)
+			change = e.encode()
 		case *pb.RosterChange_ForgetInvite:
 			continue // that waits for a checkpoint
 		}
@@ -203,7 +207,7 @@ func (t *team) size() (size int) {
 
 func (w *writer) checkpoint() (*Roster, error) {
 	left := w.chain.clone()
-	drops := slices.Concat(w.dropMembers(), w.dropRemovals(), w.dropInvites(), w.dropTokens())
+	drops := slices.Concat(w.dropMembers(), w.dropRemovals(), w.dropInvites(), w.dropTokens(), w.dropDNS())
 	for _, change := range drops {
 		if err := left.put(change, new(touched)); err != nil {
 			return nil, err

@@ -79,6 +79,58 @@ func (RosterAct_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{1, 0}
 }
 
+type RosterDNS_Kind int32
+
+const (
+	RosterDNS_UNSPECIFIED RosterDNS_Kind = 0
+	RosterDNS_RECORD      RosterDNS_Kind = 1 // its name is without the session's domain
+	RosterDNS_FORWARD     RosterDNS_Kind = 2 // its name is a domain, and its targets are servers
+	RosterDNS_DOMAIN      RosterDNS_Kind = 3 // it has no name, and the session's domain as its target
+)
+
+// Enum value maps for RosterDNS_Kind.
+var (
+	RosterDNS_Kind_name = map[int32]string{
+		0: "UNSPECIFIED",
+		1: "RECORD",
+		2: "FORWARD",
+		3: "DOMAIN",
+	}
+	RosterDNS_Kind_value = map[string]int32{
+		"UNSPECIFIED": 0,
+		"RECORD":      1,
+		"FORWARD":     2,
+		"DOMAIN":      3,
+	}
+)
+
+func (x RosterDNS_Kind) Enum() *RosterDNS_Kind {
+	p := new(RosterDNS_Kind)
+	*p = x
+	return p
+}
+
+func (x RosterDNS_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RosterDNS_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_wire_pb_roster_proto_enumTypes[1].Descriptor()
+}
+
+func (RosterDNS_Kind) Type() protoreflect.EnumType {
+	return &file_internal_wire_pb_roster_proto_enumTypes[1]
+}
+
+func (x RosterDNS_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RosterDNS_Kind.Descriptor instead.
+func (RosterDNS_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{22, 0}
+}
+
 // Consecutive records, of which only the first may be a snapshot. Times are
 // Unix seconds throughout, and 0 where there is none.
 type RosterUpdate struct {
@@ -1076,6 +1128,8 @@ type RosterChange struct {
 	//	*RosterChange_Bar
 	//	*RosterChange_Token
 	//	*RosterChange_ForgetToken
+	//	*RosterChange_Dns
+	//	*RosterChange_ForgetDns
 	Kind          isRosterChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1298,6 +1352,24 @@ func (x *RosterChange) GetForgetToken() []byte {
 	return nil
 }
 
+func (x *RosterChange) GetDns() *RosterDNS {
+	if x != nil {
+		if x, ok := x.Kind.(*RosterChange_Dns); ok {
+			return x.Dns
+		}
+	}
+	return nil
+}
+
+func (x *RosterChange) GetForgetDns() *RosterDNS {
+	if x != nil {
+		if x, ok := x.Kind.(*RosterChange_ForgetDns); ok {
+			return x.ForgetDns
+		}
+	}
+	return nil
+}
+
 type isRosterChange_Kind interface {
 	isRosterChange_Kind()
 }
@@ -1384,6 +1456,14 @@ type RosterChange_ForgetToken struct {
 	ForgetToken []byte `protobuf:"bytes,20,opt,name=forget_token,json=forgetToken,proto3,oneof"`
 }
 
+type RosterChange_Dns struct {
+	Dns *RosterDNS `protobuf:"bytes,21,opt,name=dns,proto3,oneof"`
+}
+
+type RosterChange_ForgetDns struct {
+	ForgetDns *RosterDNS `protobuf:"bytes,22,opt,name=forget_dns,json=forgetDns,proto3,oneof"` // only its kind and name
+}
+
 func (*RosterChange_Ranges) isRosterChange_Kind() {}
 
 func (*RosterChange_LastAddress) isRosterChange_Kind() {}
@@ -1423,6 +1503,10 @@ func (*RosterChange_Bar) isRosterChange_Kind() {}
 func (*RosterChange_Token) isRosterChange_Kind() {}
 
 func (*RosterChange_ForgetToken) isRosterChange_Kind() {}
+
+func (*RosterChange_Dns) isRosterChange_Kind() {}
+
+func (*RosterChange_ForgetDns) isRosterChange_Kind() {}
 
 // The entry that last set a value. In a merge the higher stamp wins.
 type RosterStamp struct {
@@ -2070,6 +2154,77 @@ func (x *RosterSSO) GetSet() *RosterStamp {
 	return nil
 }
 
+// One of the session's own names. With no targets, it is removed.
+type RosterDNS struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  RosterDNS_Kind         `protobuf:"varint,1,opt,name=kind,proto3,enum=tunneld.RosterDNS_Kind" json:"kind,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Each is an address, tag:NAME, a member's or a record's name, or a name in
+	// another domain with a final dot. A server's may have a port.
+	Targets       []string     `protobuf:"bytes,3,rep,name=targets,proto3" json:"targets,omitempty"`
+	Set           *RosterStamp `protobuf:"bytes,4,opt,name=set,proto3" json:"set,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RosterDNS) Reset() {
+	*x = RosterDNS{}
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RosterDNS) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RosterDNS) ProtoMessage() {}
+
+func (x *RosterDNS) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RosterDNS.ProtoReflect.Descriptor instead.
+func (*RosterDNS) Descriptor() ([]byte, []int) {
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *RosterDNS) GetKind() RosterDNS_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return RosterDNS_UNSPECIFIED
+}
+
+func (x *RosterDNS) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RosterDNS) GetTargets() []string {
+	if x != nil {
+		return x.Targets
+	}
+	return nil
+}
+
+func (x *RosterDNS) GetSet() *RosterStamp {
+	if x != nil {
+		return x.Set
+	}
+	return nil
+}
+
 type RosterTrust struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Issuer        string                 `protobuf:"bytes,1,opt,name=issuer,proto3" json:"issuer,omitempty"`
@@ -2081,7 +2236,7 @@ type RosterTrust struct {
 
 func (x *RosterTrust) Reset() {
 	*x = RosterTrust{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[22]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2093,7 +2248,7 @@ func (x *RosterTrust) String() string {
 func (*RosterTrust) ProtoMessage() {}
 
 func (x *RosterTrust) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[22]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2106,7 +2261,7 @@ func (x *RosterTrust) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterTrust.ProtoReflect.Descriptor instead.
 func (*RosterTrust) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{22}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RosterTrust) GetIssuer() string {
@@ -2140,7 +2295,7 @@ type SpentToken struct {
 
 func (x *SpentToken) Reset() {
 	*x = SpentToken{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[23]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2152,7 +2307,7 @@ func (x *SpentToken) String() string {
 func (*SpentToken) ProtoMessage() {}
 
 func (x *SpentToken) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[23]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2165,7 +2320,7 @@ func (x *SpentToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpentToken.ProtoReflect.Descriptor instead.
 func (*SpentToken) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{23}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SpentToken) GetHash() []byte {
@@ -2193,7 +2348,7 @@ type RosterRoutes struct {
 
 func (x *RosterRoutes) Reset() {
 	*x = RosterRoutes{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[24]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2360,7 @@ func (x *RosterRoutes) String() string {
 func (*RosterRoutes) ProtoMessage() {}
 
 func (x *RosterRoutes) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[24]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2373,7 @@ func (x *RosterRoutes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterRoutes.ProtoReflect.Descriptor instead.
 func (*RosterRoutes) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{24}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RosterRoutes) GetPrefixes() []string {
@@ -2252,7 +2407,7 @@ type RosterGuest struct {
 
 func (x *RosterGuest) Reset() {
 	*x = RosterGuest{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[25]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2264,7 +2419,7 @@ func (x *RosterGuest) String() string {
 func (*RosterGuest) ProtoMessage() {}
 
 func (x *RosterGuest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[25]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2277,7 +2432,7 @@ func (x *RosterGuest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterGuest.ProtoReflect.Descriptor instead.
 func (*RosterGuest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{25}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RosterGuest) GetWireguardKey() []byte {
@@ -2307,7 +2462,7 @@ type RosterRemoval struct {
 
 func (x *RosterRemoval) Reset() {
 	*x = RosterRemoval{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[26]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2474,7 @@ func (x *RosterRemoval) String() string {
 func (*RosterRemoval) ProtoMessage() {}
 
 func (x *RosterRemoval) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[26]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2487,7 @@ func (x *RosterRemoval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterRemoval.ProtoReflect.Descriptor instead.
 func (*RosterRemoval) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{26}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RosterRemoval) GetId() []byte {
@@ -2397,7 +2552,7 @@ type RosterInvite struct {
 
 func (x *RosterInvite) Reset() {
 	*x = RosterInvite{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[27]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2409,7 +2564,7 @@ func (x *RosterInvite) String() string {
 func (*RosterInvite) ProtoMessage() {}
 
 func (x *RosterInvite) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[27]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2422,7 +2577,7 @@ func (x *RosterInvite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterInvite.ProtoReflect.Descriptor instead.
 func (*RosterInvite) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{27}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RosterInvite) GetKey() []byte {
@@ -2549,7 +2704,7 @@ type RosterReach struct {
 
 func (x *RosterReach) Reset() {
 	*x = RosterReach{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[28]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2561,7 +2716,7 @@ func (x *RosterReach) String() string {
 func (*RosterReach) ProtoMessage() {}
 
 func (x *RosterReach) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[28]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2574,7 +2729,7 @@ func (x *RosterReach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterReach.ProtoReflect.Descriptor instead.
 func (*RosterReach) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{28}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RosterReach) GetServers() []*RosterServer {
@@ -2617,7 +2772,7 @@ type RosterServer struct {
 
 func (x *RosterServer) Reset() {
 	*x = RosterServer{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[29]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2629,7 +2784,7 @@ func (x *RosterServer) String() string {
 func (*RosterServer) ProtoMessage() {}
 
 func (x *RosterServer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[29]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2642,7 +2797,7 @@ func (x *RosterServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterServer.ProtoReflect.Descriptor instead.
 func (*RosterServer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{29}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RosterServer) GetId() []byte {
@@ -2687,7 +2842,7 @@ type RosterPolicy struct {
 
 func (x *RosterPolicy) Reset() {
 	*x = RosterPolicy{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[30]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2699,7 +2854,7 @@ func (x *RosterPolicy) String() string {
 func (*RosterPolicy) ProtoMessage() {}
 
 func (x *RosterPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[30]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2712,7 +2867,7 @@ func (x *RosterPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterPolicy.ProtoReflect.Descriptor instead.
 func (*RosterPolicy) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{30}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RosterPolicy) GetSource() []byte {
@@ -2769,7 +2924,7 @@ type RosterEvent struct {
 
 func (x *RosterEvent) Reset() {
 	*x = RosterEvent{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[31]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2781,7 +2936,7 @@ func (x *RosterEvent) String() string {
 func (*RosterEvent) ProtoMessage() {}
 
 func (x *RosterEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[31]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2794,7 +2949,7 @@ func (x *RosterEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterEvent.ProtoReflect.Descriptor instead.
 func (*RosterEvent) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{31}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RosterEvent) GetStamp() *RosterStamp {
@@ -2882,7 +3037,7 @@ type InviteText struct {
 
 func (x *InviteText) Reset() {
 	*x = InviteText{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[32]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2894,7 +3049,7 @@ func (x *InviteText) String() string {
 func (*InviteText) ProtoMessage() {}
 
 func (x *InviteText) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[32]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2907,7 +3062,7 @@ func (x *InviteText) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InviteText.ProtoReflect.Descriptor instead.
 func (*InviteText) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{32}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *InviteText) GetHost() []byte {
@@ -2956,7 +3111,7 @@ type InviteText_Server struct {
 
 func (x *InviteText_Server) Reset() {
 	*x = InviteText_Server{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[35]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2968,7 +3123,7 @@ func (x *InviteText_Server) String() string {
 func (*InviteText_Server) ProtoMessage() {}
 
 func (x *InviteText_Server) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[35]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2981,7 +3136,7 @@ func (x *InviteText_Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InviteText_Server.ProtoReflect.Descriptor instead.
 func (*InviteText_Server) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{32, 0}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{33, 0}
 }
 
 func (x *InviteText_Server) GetId() []byte {
@@ -3093,7 +3248,7 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"RosterMark\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x12\n" +
-	"\x04hash\x18\x03 \x01(\fR\x04hash\"\x82\a\n" +
+	"\x04hash\x18\x03 \x01(\fR\x04hash\"\xdf\a\n" +
 	"\fRosterChange\x12/\n" +
 	"\x06ranges\x18\x01 \x01(\v2\x15.tunneld.RosterRangesH\x00R\x06ranges\x12#\n" +
 	"\flast_address\x18\x02 \x01(\rH\x00R\vlastAddress\x12/\n" +
@@ -3116,7 +3271,10 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\x03sso\x18\x11 \x01(\v2\x12.tunneld.RosterSSOH\x00R\x03sso\x12&\n" +
 	"\x03bar\x18\x12 \x01(\v2\x12.tunneld.RosterBarH\x00R\x03bar\x12+\n" +
 	"\x05token\x18\x13 \x01(\v2\x13.tunneld.SpentTokenH\x00R\x05token\x12#\n" +
-	"\fforget_token\x18\x14 \x01(\fH\x00R\vforgetTokenB\x06\n" +
+	"\fforget_token\x18\x14 \x01(\fH\x00R\vforgetToken\x12&\n" +
+	"\x03dns\x18\x15 \x01(\v2\x12.tunneld.RosterDNSH\x00R\x03dns\x123\n" +
+	"\n" +
+	"forget_dns\x18\x16 \x01(\v2\x12.tunneld.RosterDNSH\x00R\tforgetDnsB\x06\n" +
 	"\x04kind\"5\n" +
 	"\vRosterStamp\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
@@ -3178,7 +3336,19 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\x06invite\x18\b \x01(\fR\x06invite\x12\x16\n" +
 	"\x06secret\x18\t \x01(\fR\x06secret\x12&\n" +
 	"\x03set\x18\n" +
-	" \x01(\v2\x14.tunneld.RosterStampR\x03set\"\xb6\x01\n" +
+	" \x01(\v2\x14.tunneld.RosterStampR\x03set\"\xcc\x01\n" +
+	"\tRosterDNS\x12+\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x17.tunneld.RosterDNS.KindR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\atargets\x18\x03 \x03(\tR\atargets\x12&\n" +
+	"\x03set\x18\x04 \x01(\v2\x14.tunneld.RosterStampR\x03set\"<\n" +
+	"\x04Kind\x12\x0f\n" +
+	"\vUNSPECIFIED\x10\x00\x12\n" +
+	"\n" +
+	"\x06RECORD\x10\x01\x12\v\n" +
+	"\aFORWARD\x10\x02\x12\n" +
+	"\n" +
+	"\x06DOMAIN\x10\x03\"\xb6\x01\n" +
 	"\vRosterTrust\x12\x16\n" +
 	"\x06issuer\x18\x01 \x01(\tR\x06issuer\x12\x1a\n" +
 	"\baudience\x18\x02 \x01(\tR\baudience\x128\n" +
@@ -3280,109 +3450,115 @@ func file_internal_wire_pb_roster_proto_rawDescGZIP() []byte {
 	return file_internal_wire_pb_roster_proto_rawDescData
 }
 
-var file_internal_wire_pb_roster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_pb_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_internal_wire_pb_roster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_internal_wire_pb_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_internal_wire_pb_roster_proto_goTypes = []any{
 	(RosterAct_Kind)(0),       // 0: tunneld.RosterAct.Kind
-	(*RosterUpdate)(nil),      // 1: tunneld.RosterUpdate
-	(*RosterAct)(nil),         // 2: tunneld.RosterAct
-	(*ChainRecord)(nil),       // 3: tunneld.ChainRecord
-	(*ChainEntry)(nil),        // 4: tunneld.ChainEntry
-	(*ChainSet)(nil),          // 5: tunneld.ChainSet
-	(*ChainOrigin)(nil),       // 6: tunneld.ChainOrigin
-	(*InviteUse)(nil),         // 7: tunneld.InviteUse
-	(*RosterSilence)(nil),     // 8: tunneld.RosterSilence
-	(*RosterSoftware)(nil),    // 9: tunneld.RosterSoftware
-	(*RosterJoining)(nil),     // 10: tunneld.RosterJoining
-	(*RosterRecord)(nil),      // 11: tunneld.RosterRecord
-	(*RosterEntry)(nil),       // 12: tunneld.RosterEntry
-	(*RosterHead)(nil),        // 13: tunneld.RosterHead
-	(*RosterMark)(nil),        // 14: tunneld.RosterMark
-	(*RosterChange)(nil),      // 15: tunneld.RosterChange
-	(*RosterStamp)(nil),       // 16: tunneld.RosterStamp
-	(*RosterRanges)(nil),      // 17: tunneld.RosterRanges
-	(*RosterMember)(nil),      // 18: tunneld.RosterMember
-	(*RosterPerson)(nil),      // 19: tunneld.RosterPerson
-	(*RosterStanding)(nil),    // 20: tunneld.RosterStanding
-	(*RosterBar)(nil),         // 21: tunneld.RosterBar
-	(*RosterSSO)(nil),         // 22: tunneld.RosterSSO
-	(*RosterTrust)(nil),       // 23: tunneld.RosterTrust
-	(*SpentToken)(nil),        // 24: tunneld.SpentToken
-	(*RosterRoutes)(nil),      // 25: tunneld.RosterRoutes
-	(*RosterGuest)(nil),       // 26: tunneld.RosterGuest
-	(*RosterRemoval)(nil),     // 27: tunneld.RosterRemoval
-	(*RosterInvite)(nil),      // 28: tunneld.RosterInvite
-	(*RosterReach)(nil),       // 29: tunneld.RosterReach
-	(*RosterServer)(nil),      // 30: tunneld.RosterServer
-	(*RosterPolicy)(nil),      // 31: tunneld.RosterPolicy
-	(*RosterEvent)(nil),       // 32: tunneld.RosterEvent
-	(*InviteText)(nil),        // 33: tunneld.InviteText
-	nil,                       // 34: tunneld.RosterTrust.ClaimsEntry
-	nil,                       // 35: tunneld.RosterPolicy.NamesEntry
-	(*InviteText_Server)(nil), // 36: tunneld.InviteText.Server
+	(RosterDNS_Kind)(0),       // 1: tunneld.RosterDNS.Kind
+	(*RosterUpdate)(nil),      // 2: tunneld.RosterUpdate
+	(*RosterAct)(nil),         // 3: tunneld.RosterAct
+	(*ChainRecord)(nil),       // 4: tunneld.ChainRecord
+	(*ChainEntry)(nil),        // 5: tunneld.ChainEntry
+	(*ChainSet)(nil),          // 6: tunneld.ChainSet
+	(*ChainOrigin)(nil),       // 7: tunneld.ChainOrigin
+	(*InviteUse)(nil),         // 8: tunneld.InviteUse
+	(*RosterSilence)(nil),     // 9: tunneld.RosterSilence
+	(*RosterSoftware)(nil),    // 10: tunneld.RosterSoftware
+	(*RosterJoining)(nil),     // 11: tunneld.RosterJoining
+	(*RosterRecord)(nil),      // 12: tunneld.RosterRecord
+	(*RosterEntry)(nil),       // 13: tunneld.RosterEntry
+	(*RosterHead)(nil),        // 14: tunneld.RosterHead
+	(*RosterMark)(nil),        // 15: tunneld.RosterMark
+	(*RosterChange)(nil),      // 16: tunneld.RosterChange
+	(*RosterStamp)(nil),       // 17: tunneld.RosterStamp
+	(*RosterRanges)(nil),      // 18: tunneld.RosterRanges
+	(*RosterMember)(nil),      // 19: tunneld.RosterMember
+	(*RosterPerson)(nil),      // 20: tunneld.RosterPerson
+	(*RosterStanding)(nil),    // 21: tunneld.RosterStanding
+	(*RosterBar)(nil),         // 22: tunneld.RosterBar
+	(*RosterSSO)(nil),         // 23: tunneld.RosterSSO
+	(*RosterDNS)(nil),         // 24: tunneld.RosterDNS
+	(*RosterTrust)(nil),       // 25: tunneld.RosterTrust
+	(*SpentToken)(nil),        // 26: tunneld.SpentToken
+	(*RosterRoutes)(nil),      // 27: tunneld.RosterRoutes
+	(*RosterGuest)(nil),       // 28: tunneld.RosterGuest
+	(*RosterRemoval)(nil),     // 29: tunneld.RosterRemoval
+	(*RosterInvite)(nil),      // 30: tunneld.RosterInvite
+	(*RosterReach)(nil),       // 31: tunneld.RosterReach
+	(*RosterServer)(nil),      // 32: tunneld.RosterServer
+	(*RosterPolicy)(nil),      // 33: tunneld.RosterPolicy
+	(*RosterEvent)(nil),       // 34: tunneld.RosterEvent
+	(*InviteText)(nil),        // 35: tunneld.InviteText
+	nil,                       // 36: tunneld.RosterTrust.ClaimsEntry
+	nil,                       // 37: tunneld.RosterPolicy.NamesEntry
+	(*InviteText_Server)(nil), // 38: tunneld.InviteText.Server
 }
 var file_internal_wire_pb_roster_proto_depIdxs = []int32{
-	11, // 0: tunneld.RosterUpdate.records:type_name -> tunneld.RosterRecord
-	11, // 1: tunneld.RosterUpdate.acts:type_name -> tunneld.RosterRecord
-	3,  // 2: tunneld.RosterUpdate.entries:type_name -> tunneld.ChainRecord
+	12, // 0: tunneld.RosterUpdate.records:type_name -> tunneld.RosterRecord
+	12, // 1: tunneld.RosterUpdate.acts:type_name -> tunneld.RosterRecord
+	4,  // 2: tunneld.RosterUpdate.entries:type_name -> tunneld.ChainRecord
 	0,  // 3: tunneld.RosterAct.kind:type_name -> tunneld.RosterAct.Kind
-	17, // 4: tunneld.RosterAct.ranges:type_name -> tunneld.RosterRanges
-	16, // 5: tunneld.RosterAct.copy:type_name -> tunneld.RosterStamp
-	15, // 6: tunneld.ChainEntry.changes:type_name -> tunneld.RosterChange
-	15, // 7: tunneld.ChainSet.changes:type_name -> tunneld.RosterChange
-	16, // 8: tunneld.RosterSilence.set:type_name -> tunneld.RosterStamp
-	15, // 9: tunneld.RosterEntry.changes:type_name -> tunneld.RosterChange
-	13, // 10: tunneld.RosterEntry.covers:type_name -> tunneld.RosterHead
-	14, // 11: tunneld.RosterHead.marks:type_name -> tunneld.RosterMark
-	17, // 12: tunneld.RosterChange.ranges:type_name -> tunneld.RosterRanges
-	18, // 13: tunneld.RosterChange.member:type_name -> tunneld.RosterMember
-	27, // 14: tunneld.RosterChange.removal:type_name -> tunneld.RosterRemoval
-	28, // 15: tunneld.RosterChange.invite:type_name -> tunneld.RosterInvite
-	29, // 16: tunneld.RosterChange.reach:type_name -> tunneld.RosterReach
-	31, // 17: tunneld.RosterChange.policy:type_name -> tunneld.RosterPolicy
-	32, // 18: tunneld.RosterChange.event:type_name -> tunneld.RosterEvent
-	18, // 19: tunneld.RosterChange.edit:type_name -> tunneld.RosterMember
-	7,  // 20: tunneld.RosterChange.use:type_name -> tunneld.InviteUse
-	8,  // 21: tunneld.RosterChange.silence:type_name -> tunneld.RosterSilence
-	6,  // 22: tunneld.RosterChange.origin:type_name -> tunneld.ChainOrigin
-	22, // 23: tunneld.RosterChange.sso:type_name -> tunneld.RosterSSO
-	21, // 24: tunneld.RosterChange.bar:type_name -> tunneld.RosterBar
-	24, // 25: tunneld.RosterChange.token:type_name -> tunneld.SpentToken
-	25, // 26: tunneld.RosterMember.offered:type_name -> tunneld.RosterRoutes
-	25, // 27: tunneld.RosterMember.approved:type_name -> tunneld.RosterRoutes
-	26, // 28: tunneld.RosterMember.guest:type_name -> tunneld.RosterGuest
-	16, // 29: tunneld.RosterMember.name_set:type_name -> tunneld.RosterStamp
-	16, // 30: tunneld.RosterMember.tags_set:type_name -> tunneld.RosterStamp
-	16, // 31: tunneld.RosterMember.offered_set:type_name -> tunneld.RosterStamp
-	16, // 32: tunneld.RosterMember.approved_set:type_name -> tunneld.RosterStamp
-	9,  // 33: tunneld.RosterMember.software:type_name -> tunneld.RosterSoftware
-	16, // 34: tunneld.RosterMember.software_set:type_name -> tunneld.RosterStamp
-	16, // 35: tunneld.RosterMember.address_set:type_name -> tunneld.RosterStamp
-	10, // 36: tunneld.RosterMember.joining:type_name -> tunneld.RosterJoining
-	19, // 37: tunneld.RosterMember.person:type_name -> tunneld.RosterPerson
-	16, // 38: tunneld.RosterMember.person_set:type_name -> tunneld.RosterStamp
-	20, // 39: tunneld.RosterMember.standing:type_name -> tunneld.RosterStanding
-	16, // 40: tunneld.RosterMember.standing_set:type_name -> tunneld.RosterStamp
-	16, // 41: tunneld.RosterMember.forerunners_set:type_name -> tunneld.RosterStamp
-	16, // 42: tunneld.RosterBar.set:type_name -> tunneld.RosterStamp
-	16, // 43: tunneld.RosterSSO.set:type_name -> tunneld.RosterStamp
-	34, // 44: tunneld.RosterTrust.claims:type_name -> tunneld.RosterTrust.ClaimsEntry
-	23, // 45: tunneld.RosterInvite.trust:type_name -> tunneld.RosterTrust
-	30, // 46: tunneld.RosterReach.servers:type_name -> tunneld.RosterServer
-	16, // 47: tunneld.RosterReach.servers_set:type_name -> tunneld.RosterStamp
-	16, // 48: tunneld.RosterReach.host_addrs_set:type_name -> tunneld.RosterStamp
-	35, // 49: tunneld.RosterPolicy.names:type_name -> tunneld.RosterPolicy.NamesEntry
-	16, // 50: tunneld.RosterPolicy.set:type_name -> tunneld.RosterStamp
-	16, // 51: tunneld.RosterPolicy.entry:type_name -> tunneld.RosterStamp
-	16, // 52: tunneld.RosterPolicy.seen:type_name -> tunneld.RosterStamp
-	16, // 53: tunneld.RosterEvent.stamp:type_name -> tunneld.RosterStamp
-	16, // 54: tunneld.RosterEvent.kept:type_name -> tunneld.RosterStamp
-	36, // 55: tunneld.InviteText.servers:type_name -> tunneld.InviteText.Server
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	18, // 4: tunneld.RosterAct.ranges:type_name -> tunneld.RosterRanges
+	17, // 5: tunneld.RosterAct.copy:type_name -> tunneld.RosterStamp
+	16, // 6: tunneld.ChainEntry.changes:type_name -> tunneld.RosterChange
+	16, // 7: tunneld.ChainSet.changes:type_name -> tunneld.RosterChange
+	17, // 8: tunneld.RosterSilence.set:type_name -> tunneld.RosterStamp
+	16, // 9: tunneld.RosterEntry.changes:type_name -> tunneld.RosterChange
+	14, // 10: tunneld.RosterEntry.covers:type_name -> tunneld.RosterHead
+	15, // 11: tunneld.RosterHead.marks:type_name -> tunneld.RosterMark
+	18, // 12: tunneld.RosterChange.ranges:type_name -> tunneld.RosterRanges
+	19, // 13: tunneld.RosterChange.member:type_name -> tunneld.RosterMember
+	29, // 14: tunneld.RosterChange.removal:type_name -> tunneld.RosterRemoval
+	30, // 15: tunneld.RosterChange.invite:type_name -> tunneld.RosterInvite
+	31, // 16: tunneld.RosterChange.reach:type_name -> tunneld.RosterReach
+	33, // 17: tunneld.RosterChange.policy:type_name -> tunneld.RosterPolicy
+	34, // 18: tunneld.RosterChange.event:type_name -> tunneld.RosterEvent
+	19, // 19: tunneld.RosterChange.edit:type_name -> tunneld.RosterMember
+	8,  // 20: tunneld.RosterChange.use:type_name -> tunneld.InviteUse
+	9,  // 21: tunneld.RosterChange.silence:type_name -> tunneld.RosterSilence
+	7,  // 22: tunneld.RosterChange.origin:type_name -> tunneld.ChainOrigin
+	23, // 23: tunneld.RosterChange.sso:type_name -> tunneld.RosterSSO
+	22, // 24: tunneld.RosterChange.bar:type_name -> tunneld.RosterBar
+	26, // 25: tunneld.RosterChange.token:type_name -> tunneld.SpentToken
+	24, // 26: tunneld.RosterChange.dns:type_name -> tunneld.RosterDNS
+	24, // 27: tunneld.RosterChange.forget_dns:type_name -> tunneld.RosterDNS
+	27, // 28: tunneld.RosterMember.offered:type_name -> tunneld.RosterRoutes
+	27, // 29: tunneld.RosterMember.approved:type_name -> tunneld.RosterRoutes
+	28, // 30: tunneld.RosterMember.guest:type_name -> tunneld.RosterGuest
+	17, // 31: tunneld.RosterMember.name_set:type_name -> tunneld.RosterStamp
+	17, // 32: tunneld.RosterMember.tags_set:type_name -> tunneld.RosterStamp
+	17, // 33: tunneld.RosterMember.offered_set:type_name -> tunneld.RosterStamp
+	17, // 34: tunneld.RosterMember.approved_set:type_name -> tunneld.RosterStamp
+	10, // 35: tunneld.RosterMember.software:type_name -> tunneld.RosterSoftware
+	17, // 36: tunneld.RosterMember.software_set:type_name -> tunneld.RosterStamp
+	17, // 37: tunneld.RosterMember.address_set:type_name -> tunneld.RosterStamp
+	11, // 38: tunneld.RosterMember.joining:type_name -> tunneld.RosterJoining
+	20, // 39: tunneld.RosterMember.person:type_name -> tunneld.RosterPerson
+	17, // 40: tunneld.RosterMember.person_set:type_name -> tunneld.RosterStamp
+	21, // 41: tunneld.RosterMember.standing:type_name -> tunneld.RosterStanding
+	17, // 42: tunneld.RosterMember.standing_set:type_name -> tunneld.RosterStamp
+	17, // 43: tunneld.RosterMember.forerunners_set:type_name -> tunneld.RosterStamp
+	17, // 44: tunneld.RosterBar.set:type_name -> tunneld.RosterStamp
+	17, // 45: tunneld.RosterSSO.set:type_name -> tunneld.RosterStamp
+	1,  // 46: tunneld.RosterDNS.kind:type_name -> tunneld.RosterDNS.Kind
+	17, // 47: tunneld.RosterDNS.set:type_name -> tunneld.RosterStamp
+	36, // 48: tunneld.RosterTrust.claims:type_name -> tunneld.RosterTrust.ClaimsEntry
+	25, // 49: tunneld.RosterInvite.trust:type_name -> tunneld.RosterTrust
+	32, // 50: tunneld.RosterReach.servers:type_name -> tunneld.RosterServer
+	17, // 51: tunneld.RosterReach.servers_set:type_name -> tunneld.RosterStamp
+	17, // 52: tunneld.RosterReach.host_addrs_set:type_name -> tunneld.RosterStamp
+	37, // 53: tunneld.RosterPolicy.names:type_name -> tunneld.RosterPolicy.NamesEntry
+	17, // 54: tunneld.RosterPolicy.set:type_name -> tunneld.RosterStamp
+	17, // 55: tunneld.RosterPolicy.entry:type_name -> tunneld.RosterStamp
+	17, // 56: tunneld.RosterPolicy.seen:type_name -> tunneld.RosterStamp
+	17, // 57: tunneld.RosterEvent.stamp:type_name -> tunneld.RosterStamp
+	17, // 58: tunneld.RosterEvent.kept:type_name -> tunneld.RosterStamp
+	38, // 59: tunneld.InviteText.servers:type_name -> tunneld.InviteText.Server
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_pb_roster_proto_init() }
@@ -3411,14 +3587,16 @@ func file_internal_wire_pb_roster_proto_init() {
 		(*RosterChange_Bar)(nil),
 		(*RosterChange_Token)(nil),
 		(*RosterChange_ForgetToken)(nil),
+		(*RosterChange_Dns)(nil),
+		(*RosterChange_ForgetDns)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_pb_roster_proto_rawDesc), len(file_internal_wire_pb_roster_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   36,
+			NumEnums:      2,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
