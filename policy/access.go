@@ -28,8 +28,12 @@ func (r portRange) ordinals() (first, last int) {
 	return base + int(r.first), base + int(r.last)
 }
 
-// access returns all that from may reach of to.
-func (r *Rules) access(from *Member, to place) (spans []span) {
+// access returns all that from may reach of to. A network that a rule names counts even
+// before it is a site.
+func (r *Rules) access(from, to place) (spans []span) {
+	if r.policy == openPolicy && !from.opens() {
+		return nil
+	}
 	for i := range r.between(from, to) {
 		rule := &r.policy.rules[i]
 		for _, ports := range rule.ports {

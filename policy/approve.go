@@ -62,5 +62,5 @@ func (r *Rules) checkApprovals(problems *Problems) {
 }
 
 func (r *Rules) amongMembers(network netip.Prefix) bool {
-	return slices.ContainsFunc(r.session.Ranges, func(n netip.Prefix) bool { return n.Bits() <= network.Bits() && n.Overlaps(network) })
+	return slices.ContainsFunc(r.session.Ranges, func(n netip.Prefix) bool { return holds(n, network) })
 }

@@ -26,7 +26,7 @@ func (r *Rules) CheckNames(gone func(name string) string) (problems Problems) {
 		}
 	}
 	for s, line := range r.policy.mentions {
-		if len(r.policy.to[s]) > 0 && r.amongMembers(s.network) {
+		if len(r.policy.to[s])+len(r.policy.from[s]) > 0 && r.amongMembers(s.network) {
 			problems.add(line, "%s lies among the members' addresses, which can change hands; use names, groups or tags", s.network)
 		}
 	}
@@ -77,6 +77,8 @@ func (r *Rules) Warnings() (warnings Problems) {
 	for s, line := range r.policy.mentions {
 		if s.kind == selectNetwork && len(r.policy.to[s]) > 0 && !isPublic(s.network.Addr()) && !slices.ContainsFunc(r.subnets, s.network.Overlaps) {
 			warnings.add(line, "no approved route leads to %s yet", s.network)
+		} else if s.kind == selectNetwork && len(r.policy.from[s]) > 0 && !slices.ContainsFunc(r.sites, s.network.Overlaps) {
+			warnings.add(line, "%s can open nothing until it is offered with --no-nat, and approved", s.network)
 		}
 	}
 	return warnings.sorted()
@@ -96,7 +98,8 @@ func (r *Rules) Novelty() (Problem, bool) {
 }
 
 // Explain judges a flow between ends that a user typed. Each is a member's
-// present name or its address; to may also be another address or "internet".
+// present name or its address, or an address in a site; to may also be another
+// address or "internet".
 func (r *Rules) Explain(from, to string, s Service) (Verdict, error) {
 	var ends [2]place
 	for i, text := range []string{from, to} {
@@ -108,10 +111,13 @@ func (r *Rules) Explain(from, to string, s Service) (Verdict, error) {
 			return Verdict{}, err
 		}
 	}
-	if ends[0].member == nil {
-		return Verdict{}, fmt.Errorf("%s is no member, and only members can open a flow", ends[0])
+	if !ends[0].opens() {
+		return Verdict{}, fmt.Errorf("%s is no member, and only members can open a flow, or subnets that are offered with --no-nat and approved", ends[0])
 	}
-	return r.decide(ends[0].member, ends[1], s), nil
+	if r.bypasses(ends[0], ends[1]) {
+		return Verdict{}, fmt.Errorf("no packet from %s to %s crosses the tunnel, so the policy has no say", ends[0], ends[1])
+	}
+	return r.decide(ends[0], ends[1], s), nil
 }
 
 // Ports returns what one member may reach of another, as rules spell it.
@@ -123,7 +129,7 @@ func (r *Rules) Ports(from, to identity.ID) (ports []string) {
 	case r.policy == nil:
 		return []string{"*"}
 	}
-	for i := range r.between(source, place{member: target}) {
+	for i := range r.between(place{member: source}, place{member: target}) {
 		for _, p := range r.policy.rules[i].ports {
 			if p.protocol == protoAny {
 				return []string{"*"}
@@ -161,6 +167,8 @@ func (p place) String() string {
 	switch {
 	case p.member != nil:
 		return p.member.Name
+	case p.hostBits > 0:
+		return p.network().String()
 	case p.addr.IsValid():
 		return p.addr.String()
 	}

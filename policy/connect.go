@@ -7,8 +7,8 @@ import (
 	"tunneld/identity"
 )
 
-// Connects reports whether any rule lets one of some members reach one of the others, or a
-// subnet or the internet behind it.
+// Connects reports whether any rule lets one of some members, or a site behind it, reach one of
+// the others, or a subnet or the internet behind it.
 func (r *Rules) Connects(from, to []identity.ID) (connected bool) {
 	r = r.spelledOut()
 	var sources, targets ruleSet
@@ -28,6 +28,11 @@ func (r *Rules) Connects(from, to []identity.ID) (connected bool) {
 			continue
 		}
 		r.collect(&sources, r.policy.from, place{member: m})
+		for _, network := range r.policy.sources {
+			if slices.ContainsFunc(m.Sites, network.Overlaps) {
+				sources.add(r.policy.from[selector{kind: selectNetwork, network: network}])
+			}
+		}
 		if len(r.own) > 0 && slices.ContainsFunc(to, func(id identity.ID) bool { return sameUser(m, r.byID.Get(id)) }) {
 			var its, own ruleSet
 			r.collect(&its, r.policy.from, place{member: m})
@@ -55,8 +60,7 @@ func (r *Rules) collectBehind(set *ruleSet, m *Member) {
 
 // leavesByExit reports whether a network has public addresses that no subnet router takes.
 func (r *Rules) leavesByExit(network netip.Prefix) bool {
-	holds := func(n netip.Prefix) bool { return n.Bits() <= network.Bits() && n.Overlaps(network) }
-	if slices.ContainsFunc(r.subnets, holds) {
+	if r.subnetOf(network).IsValid() {
 		return false
 	}
 	// A network such as 0.0.0.0/0 starts with no public address, but its upper half does.

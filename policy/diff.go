@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 )
 
-// A Change is access that each member in From gains or loses to each place in To.
+// A Change is access that each one in From gains or loses to each place in To.
 type Change struct {
 	Added bool     `json:"added"` // or else taken away
-	From  []string `json:"from"`  // names
+	From  []string `json:"from"`  // names or networks
 	To    []string `json:"to"`    // names, networks or "internet"
 	Ports []string `json:"ports"`
 	// SameUser narrows it to the pairs of machines that have one user, and OtherUser to the rest.
@@ -28,11 +29,11 @@ var errTooDifferent = fmt.Errorf("the policies differ too widely to list, in mor
 func (r *Rules) Diff(next *Rules) ([]Change, error) {
 	d := differ{before: r.spelledOut(), after: next.spelledOut(), index: map[string]*Change{}}
 	ends := d.ends()
-	sources := slices.DeleteFunc(slices.Clone(ends), func(e *end) bool { return e.cohort == nil })
+	sources := slices.DeleteFunc(slices.Clone(ends), func(e *end) bool { return !e.sends })
 	pairs := 0
 	for _, from := range sources {
 		for _, to := range ends {
-			if !from.moved && !to.moved && (!from.source || !to.target) {
+			if to.onlySends || !from.moved && !to.moved && (!from.source || !to.target) {
 				continue
 			}
 			if pairs++; pairs > maxPairs || d.listed > maxListed {
@@ -55,8 +56,10 @@ type differ struct {
 // An end is members that each policy treats alike, or else a network or the internet.
 type end struct {
 	*cohort
-	names []string
-	place place
+	names     []string
+	place     place
+	sends     bool // it can stand in a Change's From
+	onlySends bool
 	// moved says that the policies select it differently. source and target say that it
 	// stands in a rule that only one of them has.
 	moved, source, target bool
@@ -65,26 +68,41 @@ type end struct {
 func (d *differ) ends() (ends []*end) {
 	for _, c := range d.after.cohorts(func(m *Member) string { return d.before.profile(m) + "\n\n" + d.after.profile(m) }) {
 		m := c.members[0]
-		e := &end{cohort: c, place: place{member: m}, moved: d.before.profile(m) != d.after.profile(m)}
+		e := &end{cohort: c, place: place{member: m}, sends: true, moved: d.before.profile(m) != d.after.profile(m)}
 		for _, m := range c.members {
 			e.names = append(e.names, m.Name)
 		}
 		ends = append(ends, e)
 	}
-	networks := slices.Clone(d.after.subnets)
-	for _, r := range []*Rules{d.before, d.after} {
-		if r.policy != openPolicy {
-			networks = append(networks, r.policy.networks...)
-		}
-	}
-	slices.SortFunc(networks, netip.Prefix.Compare)
-	for _, n := range slices.Compact(networks) {
-		p := place{addr: n.Addr(), hostBits: uint8(n.Addr().BitLen() - n.Bits()), internet: d.after.leavesByExit(n)}
-		ends = append(ends, &end{names: []string{n.String()}, place: p})
-	}
-	ends = append(ends, &end{names: []string{"internet"}, place: place{internet: true}})
+	ends = append(append(ends, d.networks()...), &end{names: []string{"internet"}, place: place{internet: true}})
 	mark(ends, d.before, d.after)
 	mark(ends, d.after, d.before)
+	return ends
+}
+
+// networks returns the subnets, and the networks of either policy.
+func (d *differ) networks() (ends []*end) {
+	sources, targets := map[netip.Prefix]bool{}, map[netip.Prefix]bool{}
+	var all []netip.Prefix
+	note := func(set map[netip.Prefix]bool, networks []netip.Prefix) {
+		for _, n := range networks {
+			set[n], all = true, append(all, n)
+		}
+	}
+	note(targets, d.after.subnets)
+	for _, r := range []*Rules{d.before, d.after} {
+		if r.policy != openPolicy {
+			note(sources, r.policy.sources)
+			note(targets, r.policy.networks)
+		}
+	}
+	slices.SortFunc(all, netip.Prefix.Compare)
+	for _, n := range slices.Compact(all) {
+		p := placeOf(n)
+		p.internet, p.site = d.after.leavesByExit(n), d.after.inSite(p, d.after.sites)
+		sends := sources[n] || slices.Contains(d.after.sites, n)
+		ends = append(ends, &end{names: []string{n.String()}, place: p, sends: sends, onlySends: !targets[n]})
+	}
 	return ends
 }
 
@@ -115,19 +133,21 @@ func mark(ends []*end, r, other *Rules) {
 }
 
 func (d *differ) compare(from, to *end) {
-	between := func(m *Member, p place) []Change { return compareAccess(d.before.access(m, p), d.after.access(m, p)) }
-	if to.cohort == nil {
-		d.add(from.names, to.names, between(from.members[0], to.place))
+	between := func(a, b place) []Change { return compareAccess(d.before.access(a, b), d.after.access(a, b)) }
+	if from.cohort == nil || to.cohort == nil {
+		if changes := between(from.place, to.place); changes != nil && !d.after.bypasses(from.place, to.place) {
+			d.add(from.names, to.names, changes)
+		}
 		return
 	}
 	var same, other []Change
 	a, b := kin(from.cohort, to.cohort)
 	if a != nil {
-		same = between(a, place{member: b})
+		same = between(place{member: a}, place{member: b})
 	}
 	x, y := strangers(from.cohort, to.cohort)
 	if x != nil {
-		other = between(x, place{member: y})
+		other = between(place{member: x}, place{member: y})
 	}
 	if a == nil || x == nil {
 		d.add(from.names, to.names, append(same, other...))
@@ -165,7 +185,7 @@ func (d *differ) add(from, to []string, changes []Change) {
 func (d *differ) merged() (changes []Change) {
 	// A lone member's way to itself means nothing, so it may be added to make a line like another.
 	padded := func(c *Change) []string {
-		if len(c.From) > 1 || c.SameUser || c.OtherUser {
+		if len(c.From) > 1 || strings.Contains(c.From[0], "/") || c.SameUser || c.OtherUser {
 			return c.To
 		}
 		return slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.From, c.To))))

@@ -6,7 +6,9 @@ package policy
 
 import (
 	"iter"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -30,6 +32,9 @@ type Filter struct {
 	resets *rate.Limiter
 
 	mu sync.Mutex // held while view is replaced
+	// sites has the flows with each site that is in use. They belong to none of its
+	// routers, so that a flow can begin by one and go on by another.
+	sites map[netip.Prefix]*flowTable
 }
 
 // A view is the rules as one node applies them. It is replaced, not changed.
@@ -45,12 +50,13 @@ type view struct {
 
 type peer struct {
 	*Member
-	table *flowTable // handed on from view to view
+	table *flowTable   // handed on from view to view
+	sites []*flowTable // for each of Sites
 }
 
 // NewFilter returns self's filter, which drops everything until it has rules.
 func NewFilter(self identity.ID) *Filter {
-	f := &Filter{self: self, resets: rate.NewLimiter(resetRate, resetBurst)}
+	f := &Filter{self: self, resets: rate.NewLimiter(resetRate, resetBurst), sites: map[netip.Prefix]*flowTable{}}
 	f.view.Store(&view{Rules: Compile(nil, Session{}), peers: new(cow.Map[identity.ID, *peer])})
 	return f
 }
@@ -62,19 +68,52 @@ func (f *Filter) Set(r *Rules) {
 	defer f.mu.Unlock()
 	old := f.view.Load()
 	v := &view{Rules: r, version: old.version + 1, self: r.byID.Get(f.self), peers: old.peers.Clone(), watcher: old.watcher}
-	var gone []*peer
+	var gone []*flowTable
 	for id, p := range old.peers.All() {
 		switch m := r.byID.Get(id); {
 		case m == nil || v.self == nil:
 			v.peers.Delete(id)
-			gone = append(gone, p)
+			gone = append(gone, p.table)
 		case m != p.Member:
-			v.peers.Put(id, &peer{m, p.table})
+			v.peers.Put(id, f.newPeer(m, p.table))
+		}
+	}
+	for site, table := range f.sites {
+		if v.self == nil || !slices.Contains(r.sites, site) {
+			delete(f.sites, site)
+			gone = append(gone, table)
 		}
 	}
 	f.view.Store(v)
-	for _, p := range gone {
-		p.table.close()
+	for _, table := range gone {
+		table.close()
+	}
+}
+
+// newPeer needs f locked.
+func (f *Filter) newPeer(m *Member, table *flowTable) *peer {
+	p := &peer{Member: m, table: table}
+	for _, site := range m.Sites {
+		if f.sites[site] == nil {
+			f.sites[site] = new(flowTable)
+		}
+		p.sites = append(p.sites, f.sites[site])
+	}
+	return p
+}
+
+// eachFlow needs f locked.
+func (f *Filter) eachFlow(visit func(*flow)) {
+	tables := slices.Collect(maps.Values(f.sites))
+	for _, p := range f.view.Load().peers.All() {
+		tables = append(tables, p.table)
+	}
+	for _, table := range tables {
+		table.Lock()
+		for _, known := range table.flows {
+			visit(known)
+		}
+		table.Unlock()
 	}
 }
 
@@ -89,7 +128,7 @@ func (f *Filter) viewWith(id *identity.ID) (*view, *peer) {
 	defer f.mu.Unlock()
 	if v = f.view.Load(); v.peer(id) == nil && v.hasPeer(*id) {
 		v = &view{Rules: v.Rules, version: v.version, self: v.self, peers: v.peers.Clone(), watcher: v.watcher}
-		v.peers.Put(*id, &peer{v.byID.Get(*id), new(flowTable)})
+		v.peers.Put(*id, f.newPeer(v.byID.Get(*id), new(flowTable)))
 		f.view.Store(v)
 	}
 	return v, v.peer(id)
@@ -163,12 +202,14 @@ func (f *Filter) judgeWith(h *header, id *identity.ID, sender side, packet []byt
 	if reason != pass {
 		return reason
 	}
-	p.table.Lock()
-	reason = v.track(p, h, sender)
+	table := v.tableFor(p, h, sender)
+	table.Lock()
+	reason = v.track(p, table, h, sender)
+	table.heard = table.heard || reason == pass && sender == remote
 	if reason == pass && h.fragmented && h.role != roleFragment {
-		p.table.expectFragments(expected{h.fragmentKey(), h.account})
+		table.expectFragments(expected{h.fragmentKey(), h.account})
 	}
-	p.table.Unlock()
+	table.Unlock()
 	if reason == noRule || reason == notAReply || reason == wrongDestination {
 		v.deny(h, sender)
 	}

@@ -81,6 +81,7 @@ type flow struct {
 	version uint64 // of the rules that allowed stems from
 	allowed bool
 	opener  side
+	spoke   [2]bool  // by side: it has sent a packet
 	payer   side     // the sender of the first packet seen, in whose budget it counts
 	flags   [2]uint8 // every TCP flag that each side has sent
 	idle    uint16   // sweeps since the last packet
@@ -95,6 +96,7 @@ type flow struct {
 
 func (f *flow) saw(h *header, sender side) {
 	f.flags[sender] |= h.flags
+	f.spoke[sender] = true
 	f.touch()
 }
 
@@ -144,7 +146,7 @@ func (h *header) fragmentKey() fragmented {
 	return key
 }
 
-// A flowTable is the state of the traffic with one peer. Its methods, but for
+// A flowTable is the state of the traffic with one peer or site. Its methods, but for
 // sweep and close, need it locked. While it is empty it has no timer.
 type flowTable struct {
 	sync.Mutex
@@ -154,6 +156,7 @@ type flowTable struct {
 	evicted *evictions // nil until the table has been full
 	sweeper *time.Timer
 	closed  bool
+	heard   bool // see Filter.Heard
 
 	fragments    []expected // a ring
 	nextFragment int

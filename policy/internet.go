@@ -8,7 +8,7 @@ func (r *Rules) AllowsInternet(from identity.ID) bool {
 	if source == nil || r.policy == nil {
 		return source != nil
 	}
-	for range r.between(source, place{internet: true}) {
+	for range r.between(place{member: source}, place{internet: true}) {
 		return true
 	}
 	return false

@@ -23,7 +23,8 @@ type Policy struct {
 	groups   map[selector][]selector // the groups that list each selector
 	from, to index
 	networks []netip.Prefix   // in to
-	lengths  []int            // of those
+	sources  []netip.Prefix   // in from
+	lengths  []int            // of both
 	mentions map[selector]int // the first line of each
 	defined  map[string]int   // the line of each group
 	ends     []time.Time      // each until, in order
@@ -190,7 +191,7 @@ func (p *parser) selectors(words []word, wanted string, kinds ...selectorKind) (
 	return list
 }
 
-// members is selectors, for a place where only members can stand.
+// members is selectors, for a place where members can stand, and only some kinds besides.
 func (p *parser) members(words []word, wanted string, also ...selectorKind) []selector {
 	for _, w := range words {
 		if p.selfAsName == 0 && fold(w.text) == ownMachines.name {
@@ -237,22 +238,34 @@ func (p *parser) group(f field) {
 	}
 }
 
-const anyMembers = `a name, group:G, tag:T, user:U, sso:G or "*"`
+// senders reads the from of a rule or a test.
+func (p *parser) senders(words []word) []selector {
+	list := p.members(words, `a name, group:G, tag:T, user:U, sso:G, a network or "*"`, selectGroup, selectAll, selectNetwork)
+	if slices.ContainsFunc(list, outside) {
+		p.noteNovel(words[0].line, `a network in "from"`)
+	}
+	return list
+}
+
+// enter puts a selector of a rule in ix, and a network that is new there in networks.
+func (p *parser) enter(ix index, networks *[]netip.Prefix, s selector, rule int) {
+	if s.kind == selectNetwork && ix[s] == nil {
+		*networks = append(*networks, s.network)
+		if !slices.Contains(p.lengths, s.network.Bits()) {
+			p.lengths = append(p.lengths, s.network.Bits())
+		}
+	}
+	ix.add(s, rule)
+}
 
 func (p *parser) rule(s section) {
 	values, number := p.fields(s, "until", "from", "to", "ports"), len(p.rules)
-	r := rule{line: s.name.line, from: p.members(values["from"], anyMembers, selectGroup, selectAll), to: p.selectors(values["to"], "")}
+	r := rule{line: s.name.line, from: p.senders(values["from"]), to: p.selectors(values["to"], "")}
 	for _, from := range r.from {
-		p.from.add(from, number)
+		p.enter(p.from, &p.sources, from, number)
 	}
 	for _, to := range r.to {
-		if to.kind == selectNetwork && p.to[to] == nil {
-			p.networks = append(p.networks, to.network)
-		}
-		p.to.add(to, number)
-		if to.kind == selectNetwork && !slices.Contains(p.lengths, to.network.Bits()) {
-			p.lengths = append(p.lengths, to.network.Bits())
-		}
+		p.enter(p.to, &p.networks, to, number)
 	}
 	for i, w := range values["until"] {
 		var err error
@@ -281,7 +294,7 @@ func (p *parser) test(s section) {
 			p.problems.add(f.key.line, "%.40q takes one value; write a [[test]] for each", f.key.text)
 		}
 	}
-	from := p.members(values["from"], anyMembers, selectGroup, selectAll)
+	from := p.senders(values["from"])
 	to := p.selectors(values["to"], "")
 	t := test{line: s.name.line, always: p.flag(values["always"])}
 	for _, w := range values["port"] {
@@ -295,6 +308,9 @@ func (p *parser) test(s section) {
 		if t.allow = expect == "allow"; !t.allow && expect != "deny" {
 			p.problems.add(w.line, "a test cannot expect %.40q%s", w.text, suggestOf(expect, "allow", "deny"))
 		}
+	}
+	if slices.ContainsFunc(from, outside) && slices.Contains(to, ownMachines) {
+		p.problems.add(s.name.line, `a network has no user, so a test of it cannot lead to "self"`)
 	}
 	if len(p.problems) == known && !p.problems.full() {
 		t.from, t.to = from[0], to[0]

@@ -28,7 +28,7 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 
 func TestInlineTables(t *testing.T) {
 	p := mustParse(t, "groups.g = ['self']\nallow = [\n{from = 'group:g', to = 'friend', ports = 'tcp:22'},\n]")
-	assert.Equal(t, Verdict{true, 1, 3}, Compile(p, testSession()).decide(&self, place{member: &friend}, TCP(22)))
+	assert.Equal(t, Verdict{true, 1, 3}, Compile(p, testSession()).decide(place{member: &self}, place{member: &friend}, TCP(22)))
 }
 
 func TestProblemsHaveALineAndAFix(t *testing.T) {

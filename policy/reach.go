@@ -14,7 +14,7 @@ func (r *Rules) Reaches(from, via identity.ID, addr netip.Addr, s Service) (carr
 		return false, false
 	}
 	to, carried := r.behind(node, addr)
-	return carried, carried && r.decide(r.byID.Get(from), to, s).Allowed
+	return carried, carried && r.decide(place{member: r.byID.Get(from)}, to, s).Allowed
 }
 
 // Carries reports whether a member answers for addr.
@@ -25,11 +25,12 @@ func (r *Rules) Carries(via identity.ID, addr netip.Addr) (carried bool) {
 	return carried
 }
 
-// Judge says whether the member at from may open a flow to an address, and by which rule.
+// Judge says whether one address may open a flow to another, and by which rule.
 func (r *Rules) Judge(from, to netip.Addr, s Service) Verdict {
 	target, found := r.anywhere(to)
 	if !found {
 		return Verdict{}
 	}
-	return r.decide(r.byAddr.Get(from), target, s)
+	source, _ := r.anywhere(from)
+	return r.decide(source, target, s)
 }

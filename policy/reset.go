@@ -42,17 +42,21 @@ func (h *header) unicast() bool {
 }
 
 func (f *Filter) revoked(id identity.ID, h *header) bool {
-	p := f.view.Load().peer(&id)
+	v := f.view.Load()
+	p := v.peer(&id)
 	if p == nil {
 		return false
 	}
-	p.table.Lock()
-	defer p.table.Unlock()
 	for _, sender := range [...]side{local, remote} {
 		var key flowKey
 		key.set(h, sender)
-		if known := p.table.flows[key]; known != nil {
-			return !known.allowed
+		table := v.tableFor(p, h, sender)
+		table.Lock()
+		known := table.flows[key]
+		refused := known != nil && !known.allowed
+		table.Unlock()
+		if known != nil {
+			return refused
 		}
 	}
 	return false

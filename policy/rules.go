@@ -17,6 +17,7 @@ type Member struct {
 	IPv4, IPv6 netip.Addr
 	Tags       []string
 	Routes     []netip.Prefix // the approved subnets behind it
+	Sites      []netip.Prefix // those of Routes that have no NAT, and so may open flows
 	Exit       bool           // the internet is behind it
 	Gateway    identity.ID    // the member that a guest is behind; zero for others
 	User       string         // its owner's address in lower case, or ""
@@ -43,7 +44,8 @@ type Rules struct {
 	byAddr  *cow.Map[netip.Addr, *Member]
 	names   map[identity.ID][]string
 	subnets []netip.Prefix
-	own     []chunk // the rules that lead to the sender's own machines
+	sites   []netip.Prefix // like subnets, it has each once for every router
+	own     []chunk        // the rules that lead to the sender's own machines
 }
 
 // Compile applies p to s, which it keeps. A nil p allows members everything.
@@ -72,7 +74,8 @@ func Compile(p *Policy, s Session) *Rules {
 // removed. It keeps changed, and its cost grows with those and not with the session.
 func (r *Rules) With(changed []Member, removed []identity.ID) *Rules {
 	next := *r
-	next.byID, next.byAddr, next.subnets = r.byID.Clone(), r.byAddr.Clone(), slices.Clone(r.subnets)
+	next.byID, next.byAddr = r.byID.Clone(), r.byAddr.Clone()
+	next.subnets, next.sites = slices.Clone(r.subnets), slices.Clone(r.sites)
 	for _, id := range removed {
 		next.remove(id)
 	}
@@ -97,7 +100,7 @@ func (r *Rules) add(m *Member) {
 	r.byID.Put(m.ID, m)
 	r.byAddr.Put(m.IPv4, m)
 	r.byAddr.Put(m.IPv6, m)
-	r.subnets = append(r.subnets, m.Routes...)
+	r.subnets, r.sites = append(r.subnets, m.Routes...), append(r.sites, m.Sites...)
 }
 
 func (r *Rules) remove(id identity.ID) {
@@ -108,16 +111,21 @@ func (r *Rules) remove(id identity.ID) {
 	r.byID.Delete(id)
 	r.byAddr.Delete(m.IPv4)
 	r.byAddr.Delete(m.IPv6)
-	for _, route := range m.Routes {
-		i := slices.Index(r.subnets, route)
-		r.subnets = slices.Delete(r.subnets, i, i+1)
+	r.subnets, r.sites = deleteOnce(r.subnets, m.Routes), deleteOnce(r.sites, m.Sites)
+}
+
+func deleteOnce(from, networks []netip.Prefix) []netip.Prefix {
+	for _, n := range networks {
+		i := slices.Index(from, n)
+		from = slices.Delete(from, i, i+1)
 	}
+	return from
 }
 
 // Allows reports whether one member may reach a service of another.
 func (r *Rules) Allows(from, to identity.ID, s Service) bool {
 	target := r.byID.Get(to)
-	return target != nil && r.decide(r.byID.Get(from), place{member: target}, s).Allowed
+	return target != nil && r.decide(place{member: r.byID.Get(from)}, place{member: target}, s).Allowed
 }
 
 // A place is one end of a flow: a member, or else an address in a subnet or on
@@ -127,14 +135,27 @@ type place struct {
 	addr     netip.Addr
 	internet bool
 	hostBits uint8 // if not zero, it is all of the network that starts at addr
+	site     bool  // it is in a subnet without NAT
 }
+
+func placeOf(network netip.Prefix) place {
+	return place{addr: network.Addr(), hostBits: uint8(network.Addr().BitLen() - network.Bits())}
+}
+
+// network is the zero Prefix for a member, and for the internet as a whole.
+func (p place) network() netip.Prefix {
+	return netip.PrefixFrom(p.addr, p.addr.BitLen()-int(p.hostBits))
+}
+
+// opens reports whether p is of a kind that rules can let open flows.
+func (p place) opens() bool { return p.member != nil || p.site }
 
 // behind finds addr among the addresses that node answers for.
 func (r *Rules) behind(node *Member, addr netip.Addr) (place, bool) {
 	if m := r.byAddr.Get(addr); m != nil {
 		return place{member: m}, m == node || m.Gateway == node.ID
 	}
-	return r.outside(addr, node.Routes, node.Exit)
+	return r.outside(addr, node.Routes, node.Sites, node.Exit)
 }
 
 // anywhere finds addr, whoever answers for it.
@@ -142,15 +163,15 @@ func (r *Rules) anywhere(addr netip.Addr) (place, bool) {
 	if m := r.byAddr.Get(addr); m != nil {
 		return place{member: m}, true
 	}
-	return r.outside(addr, r.subnets, true)
+	return r.outside(addr, r.subnets, r.sites, true)
 }
 
-func (r *Rules) outside(addr netip.Addr, routes []netip.Prefix, exit bool) (place, bool) {
+func (r *Rules) outside(addr netip.Addr, routes, sites []netip.Prefix, exit bool) (place, bool) {
 	switch {
 	case within(r.session.Ranges, addr):
 		return place{}, false
 	case within(routes, addr):
-		return place{addr: addr}, true
+		return place{addr: addr, site: r.inSite(place{addr: addr}, sites)}, true
 	}
 	// A subnet with public addresses is not opened by a rule for the internet.
 	return place{addr: addr, internet: true}, exit && isPublic(addr) && !within(r.subnets, addr)
@@ -183,11 +204,10 @@ type Verdict struct {
 	Rule, Line int
 }
 
-// decide finds the first rule that allows a flow. Only members open flows, so
-// a nil from is refused.
-func (r *Rules) decide(from *Member, to place, s Service) Verdict {
-	if from == nil || r.policy == nil {
-		return Verdict{Allowed: from != nil}
+// decide finds the first rule that allows a flow.
+func (r *Rules) decide(from, to place, s Service) Verdict {
+	if !from.opens() || r.policy == nil {
+		return Verdict{Allowed: from.opens()}
 	}
 	for i := range r.between(from, to) {
 		if rule := &r.policy.rules[i]; rule.allows(s) {
@@ -198,12 +218,12 @@ func (r *Rules) decide(from *Member, to place, s Service) Verdict {
 }
 
 // between yields, in order, the rules that select both ends.
-func (r *Rules) between(from *Member, to place) iter.Seq[int] {
+func (r *Rules) between(from, to place) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		var sources, targets ruleSet
-		r.collect(&sources, r.policy.from, place{member: from})
+		r.collect(&sources, r.policy.from, from)
 		r.collect(&targets, r.policy.to, to)
-		if sameUser(from, to.member) {
+		if sameUser(from.member, to.member) {
 			targets.add(r.own)
 		}
 		r.shared(&sources, &targets, yield)
@@ -221,7 +241,7 @@ func (r *Rules) shared(a, b *ruleSet, yield func(int) bool) {
 	}
 }
 
-func sameUser(a, b *Member) bool { return b != nil && a.User != "" && a.User == b.User }
+func sameUser(a, b *Member) bool { return a != nil && b != nil && a.User != "" && a.User == b.User }
 
 // meansOwn reports whether s is the word for the sender's own machines. To the first release
 // it was a name like any other, and so it is wherever a member is bound to it.

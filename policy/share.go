@@ -57,10 +57,18 @@ func (q *queue) remove(f *flow) {
 	q.length--
 }
 
-// A share is the flows that one member or guest has opened, in one budget.
+// A share is the flows that one member or guest, or the machines of a site, have opened, in one budget.
 type share struct {
 	owner  identity.ID
 	queues [classes]queue
+}
+
+// owner is zero for a site.
+func (p place) owner() identity.ID {
+	if p.member == nil {
+		return identity.ID{}
+	}
+	return p.member.ID
 }
 
 func (s *share) size() int {

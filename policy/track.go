@@ -6,11 +6,11 @@ import "slices"
 // systems start higher.
 const firstEphemeralPort = 32768
 
-// track judges a packet by the flows with p, whose table is locked.
-func (v *view) track(p *peer, h *header, sender side) Reason {
+// track judges a packet of p by the flows in table, which is locked.
+func (v *view) track(p *peer, table *flowTable, h *header, sender side) Reason {
 	var key flowKey
 	key.set(h, sender)
-	f := p.table.get(&key)
+	f := table.get(&key)
 	if f != nil && f.version == v.version && f.allowed && h.role == roleAny {
 		v.saw(p, f, h, sender)
 		return pass
@@ -23,9 +23,9 @@ func (v *view) track(p *peer, h *header, sender side) Reason {
 	case free && (v.watcher == nil || h.role == roleError):
 		return pass
 	case h.role == roleError:
-		return v.related(p, h, sender)
+		return v.related(p, table, h, sender)
 	case h.role == roleFragment:
-		if !p.table.takeFragment(h, sender) && !free {
+		if !table.takeFragment(h, sender) && !free {
 			return strayFragment
 		}
 		return pass
@@ -41,7 +41,7 @@ func (v *view) track(p *peer, h *header, sender side) Reason {
 		}
 		return revoked
 	}
-	return v.open(p, &key, ends, h, sender)
+	return v.open(p, table, &key, ends, h, sender)
 }
 
 // saw notes a packet of an allowed flow.
@@ -70,7 +70,7 @@ func (v *view) locate(p *peer, key *flowKey, sender side) (ends [2]place, _ Reas
 }
 
 func (v *view) mayOpen(key *flowKey, ends [2]place, opener side) bool {
-	return v.decide(ends[opener].member, ends[opener.other()], key.service(opener)).Allowed
+	return v.decide(ends[opener], ends[opener.other()], key.service(opener)).Allowed
 }
 
 // stillAllowed judges a flow anew if the rules have changed.
@@ -85,24 +85,34 @@ func (v *view) stillAllowed(p *peer, key *flowKey, f *flow) bool {
 	return f.allowed
 }
 
-func (v *view) open(p *peer, key *flowKey, ends [2]place, h *header, sender side) Reason {
+func (v *view) open(p *peer, table *flowTable, key *flowKey, ends [2]place, h *header, sender side) Reason {
 	opener := sender
 	if h.fromServer() {
 		opener = sender.other()
 	}
+	allowed := v.mayOpen(key, ends, opener)
+	if !allowed && h.role != roleOpener && v.sharesSite(p, ends[local]) && v.mayOpen(key, ends, opener.other()) {
+		// The flow may have begun by another router of the site.
+		switch {
+		case h.flags&tcpACK != 0: // like one fromServer, it opens no connection
+			opener, allowed = opener.other(), true
+		case sender == local: // the receiver knows whether it asked
+			return pass
+		}
+	}
 	switch {
-	case v.mayOpen(key, ends, opener):
+	case allowed:
 		opened := flow{key: *key, version: v.version, allowed: true, opener: opener, payer: sender}
 		if v.watcher != nil {
-			opened.account = p.table.flows[*key].passOn(opener)
+			opened.account = table.flows[*key].passOn(opener)
 		}
-		if f := p.table.put(ends[opener].member.ID, opened); f != nil {
+		if f := table.put(ends[opener].owner(), opened); f != nil {
 			v.saw(p, f, h, sender)
 		}
 		return pass
-	case h.role != roleOpener && p.table.evicted.miss(key) && v.mayOpen(key, ends, opener.other()):
+	case h.role != roleOpener && table.evicted.miss(key) && v.mayOpen(key, ends, opener.other()):
 		return evicted
-	case ends[sender].member == nil:
+	case !ends[sender].opens():
 		return notAReply
 	}
 	return noRule
@@ -118,14 +128,14 @@ func (h *header) fromServer() bool {
 
 // related passes an ICMP error that returns to the sender of a packet of an
 // open flow. It does not keep the flow alive.
-func (v *view) related(p *peer, h *header, sender side) Reason {
+func (v *view) related(p *peer, table *flowTable, h *header, sender side) Reason {
 	var quoted header
 	if quoted.readAddresses(h.payload) < 0 || quoted.readRest(h.payload, true) != pass || !slices.Equal(quoted.src(), h.dst()) {
 		return unrelatedError
 	}
 	var key flowKey
 	key.set(&quoted, sender.other())
-	if f := p.table.flows[key]; f == nil || !v.stillAllowed(p, &key, f) {
+	if f := table.flows[key]; f == nil || !v.stillAllowed(p, &key, f) {
 		return unrelatedError
 	}
 	return pass

@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"iter"
+	"net/netip"
 
 	"tunneld/identity"
 )
@@ -43,9 +44,9 @@ func (r *Rules) Breaks(m Member) (always, others Problems) {
 	}
 	tr := trial{Rules: r.With([]Member{m}, nil), found: map[selector][]*Member{}}
 	was, is := r.byID.Get(m.ID), tr.byID.Get(m.ID)
-	failedBefore := func(t test, from *Member, to place) bool {
-		if from.ID == m.ID {
-			from = was
+	failedBefore := func(t test, from, to place) bool {
+		if from.member != nil && from.member.ID == m.ID {
+			from.member = was
 		}
 		if to.member != nil && to.member.ID == m.ID {
 			to.member = was
@@ -78,15 +79,18 @@ type trial struct {
 // run says why a test fails. A machine that is yet to come may get more than its stand-in
 // does, so a stand-in's failure to get through is not firm.
 func (tr *trial) run(t test) (failure string, firm bool) {
-	for _, end := range []selector{t.from, t.to} {
-		if end.kind == selectNetwork || end.kind == selectName && !tr.awaits(end.name) && !tr.meansOwn(end) {
+	if outside(t.from) && tr.amongMembers(t.from.network) {
+		return fmt.Sprintf("%s lies among the members' addresses; use a name, group or tag", t.from), true
+	}
+	for i, end := range []selector{t.from, t.to} {
+		if end.kind == selectNetwork && i > 0 || end.kind == selectName && !tr.awaits(end.name) && !tr.meansOwn(end) {
 			if _, err := tr.target(end, tr.named); err != nil {
 				return err.Error(), true
 			}
 		}
 	}
 	sources, targets := tr.orStandIn(t.from, 1), tr.orStandIn(t.to, 2)
-	if tr.pairs += len(sources) * max(1, len(targets)); tr.pairs > maxPairs {
+	if tr.pairs += (len(sources) + len(tr.parts(t.from))) * max(1, len(targets)); tr.pairs > maxPairs {
 		return "", false
 	}
 	for from, to := range tr.flows(t, sources, targets) {
@@ -150,22 +154,25 @@ func (tr *trial) orStandIn(s selector, id byte) []*cohort {
 }
 
 // flows yields enough of a test's flows among some members to stand for all of them.
-func (tr *trial) flows(t test, sources, targets []*cohort) iter.Seq2[*Member, place] {
-	return func(yield func(*Member, place) bool) {
+func (tr *trial) flows(t test, sources, targets []*cohort) iter.Seq2[place, place] {
+	if outside(t.from) {
+		return tr.flowsFromNetwork(t, targets)
+	}
+	return func(yield func(from, to place) bool) {
 		own := tr.meansOwn(t.to)
 		for _, a := range sources {
 			if outside(t.to) {
-				if to, err := tr.target(t.to, nil); err == nil && !yield(a.members[0], to) {
+				if to, err := tr.target(t.to, nil); err == nil && !yield(place{member: a.members[0]}, to) {
 					return
 				}
 			}
 			for _, b := range targets {
 				if t.from.kind == selectName && t.to.kind == selectName && !own { // even from a member to itself
-					yield(a.members[0], place{member: b.members[0]})
+					yield(place{member: a.members[0]}, place{member: b.members[0]})
 					return
 				}
 				for from, to := range witnesses(a, b) {
-					if (!own || sameUser(from, to)) && !yield(from, place{member: to}) {
+					if (!own || sameUser(from, to)) && !yield(place{member: from}, place{member: to}) {
 						return
 					}
 				}
@@ -174,9 +181,46 @@ func (tr *trial) flows(t test, sources, targets []*cohort) iter.Seq2[*Member, pl
 	}
 }
 
+// flowsFromNetwork is flows for a test whose from is a network.
+func (tr *trial) flowsFromNetwork(t test, targets []*cohort) iter.Seq2[place, place] {
+	var places []place
+	for _, c := range targets {
+		places = append(places, place{member: c.members[0]})
+	}
+	if outside(t.to) {
+		if to, err := tr.target(t.to, nil); err == nil {
+			places = append(places, to)
+		}
+	}
+	return func(yield func(from, to place) bool) {
+		for _, from := range tr.parts(t.from) {
+			for _, to := range places {
+				if !yield(from, to) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// parts returns enough places to stand for all of s, if it is a network. They are taken
+// for a site's, so that a test means the same before the network is offered.
+func (r *Rules) parts(s selector) (parts []place) {
+	if s.kind != selectNetwork {
+		return nil
+	}
+	for _, n := range append([]netip.Prefix{s.network}, r.policy.sources...) {
+		if p := placeOf(n); holds(s.network, n) {
+			p.site = true
+			parts = append(parts, p)
+		}
+	}
+	return parts
+}
+
 // flowsOf yields the flows of a test that have m at one end.
-func (tr *trial) flowsOf(t test, m *Member) iter.Seq2[*Member, place] {
-	return func(yield func(*Member, place) bool) {
+func (tr *trial) flowsOf(t test, m *Member) iter.Seq2[place, place] {
+	return func(yield func(from, to place) bool) {
 		var sources, targets []*Member
 		fixed, err := place{}, error(nil)
 		if outside(t.to) {
@@ -187,6 +231,11 @@ func (tr *trial) flowsOf(t test, m *Member) iter.Seq2[*Member, place] {
 		own := tr.meansOwn(t.to)
 		if own || fixed.member == m || tr.selects(t.to, m) {
 			sources = tr.each(t.from)
+			for _, from := range tr.parts(t.from) {
+				if !yield(from, place{member: m}) {
+					return
+				}
+			}
 		}
 		switch {
 		case !tr.selects(t.from, m):
@@ -194,16 +243,16 @@ func (tr *trial) flowsOf(t test, m *Member) iter.Seq2[*Member, place] {
 			targets = tr.each(selector{kind: selectUser, name: m.User})
 		case !outside(t.to):
 			targets = tr.each(t.to)
-		case !yield(m, fixed):
+		case !yield(place{member: m}, fixed):
 			return
 		}
 		for _, from := range sources {
-			if from != m && (!own || sameUser(from, m)) && !yield(from, place{member: m}) {
+			if from != m && (!own || sameUser(from, m)) && !yield(place{member: from}, place{member: m}) {
 				return
 			}
 		}
 		for _, to := range targets {
-			if to != m && !yield(m, place{member: to}) {
+			if to != m && !yield(place{member: m}, place{member: to}) {
 				return
 			}
 		}
@@ -236,20 +285,23 @@ func (r *Rules) selects(s selector, m *Member) (found bool) {
 }
 
 // covers reports whether a test is about a flow.
-func (r *Rules) covers(t test, from *Member, to place) bool {
-	if r.meansOwn(t.to) {
-		return r.selects(t.from, from) && sameUser(from, to.member)
+func (r *Rules) covers(t test, from, to place) bool {
+	if !outside(t.from) && !r.selects(t.from, from.member) {
+		return false
 	}
-	return r.selects(t.from, from) && (outside(t.to) || r.selects(t.to, to.member))
+	if r.meansOwn(t.to) {
+		return sameUser(from.member, to.member)
+	}
+	return outside(t.to) || r.selects(t.to, to.member)
 }
 
 // failure says how a flow goes against a test, or returns "".
-func (r *Rules) failure(t test, from *Member, to place) string {
+func (r *Rules) failure(t test, from, to place) string {
 	switch v := r.decide(from, to, t.service); {
 	case v.Allowed == t.allow:
 		return ""
 	case v.Allowed:
-		return fmt.Sprintf("rule %d, on line %d, lets %s reach %s on %s", v.Rule, v.Line, from.Name, to, t.service)
+		return fmt.Sprintf("rule %d, on line %d, lets %s reach %s on %s", v.Rule, v.Line, from, to, t.service)
 	}
-	return fmt.Sprintf("no rule lets %s reach %s on %s", from.Name, to, t.service)
+	return fmt.Sprintf("no rule lets %s reach %s on %s", from, to, t.service)
 }

@@ -31,15 +31,11 @@ func (f *Filter) Watch(w Watcher) {
 		v.watcher = &w
 	}
 	f.view.Store(v)
-	for _, p := range v.peers.All() {
-		p.table.Lock()
-		for _, known := range p.table.flows {
-			if known.account != nil && known.account.watcher != v.watcher {
-				known.closeAccount()
-			}
+	f.eachFlow(func(known *flow) {
+		if known.account != nil && known.account.watcher != v.watcher {
+			known.closeAccount()
 		}
-		p.table.Unlock()
-	}
+	})
 }
 
 // An account is what a Watcher is owed about one flow. The flow's table guards it.
@@ -103,7 +99,7 @@ func (v *view) openAccount(p *peer, f *flow) *account {
 	if near := ends[local].member; near != nil && near.Gateway == v.self.ID && (p.Gateway != v.self.ID || f.opener == local) {
 		return a
 	}
-	verdict := v.decide(ends[f.opener].member, ends[f.opener.other()], f.key.service(f.opener))
+	verdict := v.decide(ends[f.opener], ends[f.opener.other()], f.key.service(f.opener))
 	a.ended = (*v.watcher)(f.key.flow(f.opener, verdict))
 	return a
 }

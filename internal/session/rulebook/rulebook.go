@@ -21,7 +21,7 @@ func Session(r *roster.Roster, names map[string]identity.ID) policy.Session {
 func Member(r *roster.Roster, m roster.Member) policy.Member {
 	routes := m.Routes()
 	member := policy.Member{
-		ID: m.ID, Name: m.Name, IPv4: m.IPv4, IPv6: m.IPv6, Tags: m.Tags, Routes: routes.Prefixes, Exit: routes.Exit,
+		ID: m.ID, Name: m.Name, IPv4: m.IPv4, IPv6: m.IPv6, Tags: m.Tags, Routes: routes.Prefixes, Sites: routes.NoNAT, Exit: routes.Exit,
 		User: m.Person.User, Groups: m.Person.Groups, NameGiven: r.Awaited(m),
 	}
 	if m.Guest != nil {
