@@ -31,6 +31,11 @@ func (c Client) TagMember(ctx context.Context, req MemberRequest) (Listing, erro
 	return call(ctx, c, api.TagMember, req)
 }
 
+// AddressMember gives a member req.Address, and the address of the other family that goes with it.
+func (c Client) AddressMember(ctx context.Context, req MemberRequest) (Listing, error) {
+	return call(ctx, c, api.AddressMember, req)
+}
+
 // AddGuest admits a stock WireGuard app.
 func (c Client) AddGuest(ctx context.Context, req GuestRequest) (Guest, error) {
 	return call(ctx, c, api.AddGuest, req)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tunneld/identity"
 	"tunneld/internal/api"
 )
 
@@ -33,6 +34,8 @@ func printInvites(p *printer, list api.Invites) {
 		}
 		if inv.Ephemeral {
 			kind = "ephemeral"
+		} else if inv.Replaces != (identity.ID{}) {
+			kind = "replaces " + inv.Replaces.Short()
 		}
 		used := fmt.Sprintf("%d of %d", inv.Used, inv.Uses)
 		if inv.Needs != "" {

@@ -36,7 +36,7 @@ take a member's name, address or ID.`,
 			return ask(a, cmd, api.ListMembers, api.None{}, printMembers)
 		},
 	}
-	cmd.AddCommand(a.membersApproveCommand(), a.membersExpireCommand(), a.membersRemoveCommand(), a.membersRenameCommand(), a.membersTagCommand())
+	cmd.AddCommand(a.membersAddressCommand(), a.membersApproveCommand(), a.membersExpireCommand(), a.membersRemoveCommand(), a.membersRenameCommand(), a.membersTagCommand())
 	return cmd
 }
 

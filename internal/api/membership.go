@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"net/netip"
 	"time"
 
 	"tunneld/identity"
@@ -14,6 +15,7 @@ var (
 	RemoveMembers = Route[RemoveMembersRequest, Members]{http.MethodPost, "/v1/members/remove-several", Owner, 2 * time.Minute}
 	RenameMember  = Route[MemberRequest, Listing]{http.MethodPost, "/v1/members/rename", Owner, 30 * time.Second}
 	TagMember     = Route[MemberRequest, Listing]{http.MethodPost, "/v1/members/tag", Owner, 30 * time.Second}
+	AddressMember = Route[MemberRequest, Listing]{http.MethodPost, "/v1/members/address", Owner, 30 * time.Second}
 	ListInvites   = Route[None, Invites]{http.MethodGet, "/v1/invites", Owner, 10 * time.Second}
 	RevokeInvite  = Route[RevokeRequest, IssuedInvite]{http.MethodPost, "/v1/invites/revoke", Owner, 30 * time.Second}
 	ListServers   = Route[None, Servers]{http.MethodGet, "/v1/servers", Anyone, 10 * time.Second}
@@ -58,9 +60,10 @@ type RemoveMembersRequest struct {
 
 // MemberRequest names a member, and what it is to become.
 type MemberRequest struct {
-	Member string   `json:"member"`         // a name, a virtual address or an ID
-	Name   string   `json:"name,omitempty"` // for RenameMember
-	Tags   []string `json:"tags,omitempty"` // for TagMember; they replace the old ones
+	Member  string     `json:"member"`           // a name, a virtual address or an ID
+	Name    string     `json:"name,omitempty"`   // for RenameMember
+	Tags    []string   `json:"tags,omitempty"`   // for TagMember; they replace the old ones
+	Address netip.Addr `json:"address,omitzero"` // for AddressMember
 }
 
 // InviteState says whether an invite works.
@@ -94,6 +97,7 @@ type IssuedInvite struct {
 	Lasts     time.Duration `json:"lasts_ns,omitempty"`
 	Approve   bool          `json:"approve,omitempty"`
 	Needs     Credential    `json:"needs,omitempty"` // beside the invite
+	Replaces  identity.ID   `json:"replaces,omitzero"`
 }
 
 // RevokeRequest names an invite by its ID or its whole text.

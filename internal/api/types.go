@@ -124,10 +124,11 @@ type InviteRequest struct {
 	Name      string   `json:"name,omitempty"`
 	Tags      []string `json:"tags,omitempty"`
 	Ephemeral bool     `json:"ephemeral,omitempty"`
-	// These three raise the session to level 2; with Force, even if that cuts off old nodes.
+	// These four raise the session to level 2; with Force, even if that cuts off old nodes.
 	User    string        `json:"user,omitempty"`
 	Lasts   time.Duration `json:"lasts_ns,omitempty"` // from joining until access ends
 	Approve bool          `json:"approve,omitempty"`  // joiners wait for an admin
+	Replace string        `json:"replace,omitempty"`  // a member whose place the joiner takes; it goes with no other terms
 	Force   bool          `json:"force,omitempty"`
 }
 
@@ -137,10 +138,13 @@ var DefaultFirstInvite = InviteRequest{Uses: 10, TTL: 24 * time.Hour}
 
 // Invite is a new invite. Its text is a secret, and is shown only here.
 type Invite struct {
-	Text    string    `json:"invite"`
-	ID      string    `json:"invite_id"`
-	Uses    int       `json:"uses"`
-	Expires time.Time `json:"expires"`
+	Text     string  `json:"invite"`
+	ID       string  `json:"invite_id"`
+	Replaces *Member `json:"replaces,omitempty"`
+	// LostGuests are those of the replaced member, which go with it.
+	LostGuests []string  `json:"lost_guests,omitempty"`
+	Uses       int       `json:"uses"`
+	Expires    time.Time `json:"expires"`
 	// Reach says in whole sentences from where the invite will work.
 	Reach   string `json:"reach"`
 	LANOnly bool   `json:"lan_only"`

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"tunneld/internal/api"
+	"tunneld/internal/feature/status"
 	"tunneld/internal/node"
 	"tunneld/internal/session/authority"
 	"tunneld/internal/session/roster"
@@ -18,15 +19,26 @@ func createInvite(ctx context.Context, n *node.Node, req api.InviteRequest) (api
 	if err != nil {
 		return api.Invite{}, err
 	}
-	return api.Invite{
+	made := api.Invite{
 		Text: inv.Secret.String(), ID: inv.ID(), Uses: inv.Uses, Expires: inv.Expires, Reach: inv.Reach, LANOnly: inv.LANOnly, FailingTests: inv.Notices,
-	}, nil
+	}
+	r := n.Roster.Current()
+	if old, ok := r.Member(inv.Replaces); ok {
+		made.Replaces = new(status.Member(r, old))
+		for _, guest := range r.Guests(old.ID) {
+			made.LostGuests = append(made.LostGuests, guest.Name)
+		}
+	}
+	return made, nil
 }
 
 func issue(ctx context.Context, a *authority.Authority, req api.InviteRequest) (authority.Issued, error) {
 	terms := roster.Invite{
 		Uses: req.Uses, Expires: time.Now().Add(req.TTL), Name: req.Name, Tags: req.Tags, Ephemeral: req.Ephemeral,
 		User: req.User, Lasts: req.Lasts, Approve: req.Approve,
+	}
+	if req.Replace != "" {
+		return a.InviteHeir(ctx, req.Replace, terms, req.Force)
 	}
 	if terms.NeedsLevel2() {
 		return a.InviteAtLevel2(ctx, terms, req.Force)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 
+	"tunneld/identity"
 	"tunneld/internal/api"
 	"tunneld/internal/node"
 	"tunneld/internal/session/invite"
@@ -67,10 +68,13 @@ func (d *daemon) invitedName(req api.UpRequest) string {
 	if err != nil {
 		return ""
 	}
-	_, r, err := d.membership()
+	key, r, err := d.membership()
 	if err != nil {
 		return ""
 	}
 	terms, _ := r.Invite(inv.Key())
+	if me, _ := r.Member(key.ID()); terms.Replaces != (identity.ID{}) {
+		return me.Name // its forerunner may have been renamed since
+	}
 	return terms.Name
 }

@@ -58,9 +58,13 @@ func (d *daemon) supervise(n *node.Node) {
 	case <-n.Done():
 		return
 	}
-	if d.current().node != n {
-		return
+	if d.current().node == n {
+		d.restart()
 	}
+}
+
+// restart needs the turn.
+func (d *daemon) restart() {
 	if err := d.stop(); err != nil {
 		d.Log.Warn("the last node left something behind", "reason", err)
 	}

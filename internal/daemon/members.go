@@ -24,6 +24,7 @@ func (d *daemon) handleMembership(l *api.Listener) {
 	api.TagMember.Handle(l, d.editMember(func(a *authority.Authority, req api.MemberRequest) (authority.Edited, error) {
 		return a.TagMember(req.Member, req.Tags)
 	}))
+	api.AddressMember.Handle(l, change(d, withNode(d, d.addressMember)))
 	api.AddGuest.Handle(l, change(d, withNode(d, addGuest)))
 	api.ListInvites.Handle(l, d.listInvites)
 	api.RevokeInvite.Handle(l, change(d, withNode(d, revokeInvite)))
@@ -43,6 +44,25 @@ func (d *daemon) editMember(edit func(*authority.Authority, api.MemberRequest) (
 		listed.FailingTests = m.Notices
 		return listed, err
 	}))
+}
+
+// addressMember returns once this machine has its new address, if it is the member.
+func (d *daemon) addressMember(ctx context.Context, n *node.Node, req api.MemberRequest) (api.Listing, error) {
+	if !req.Address.IsValid() {
+		return api.Listing{}, api.Errorf(api.CodeInvalid, "give the member's new address")
+	}
+	m, err := asCaller(ctx, n).AddressMember(req.Member, req.Address)
+	if err != nil {
+		return api.Listing{}, err
+	}
+	select {
+	case <-n.Standing.Outdated():
+		if d.restart(); d.current().trouble != nil {
+			err = fmt.Errorf("the address is set, but this machine cannot come up with it, and keeps trying: %w", d.current().trouble)
+		}
+	default:
+	}
+	return status.Listing(n.Roster.Current(), m), err
 }
 
 func revokeInvite(ctx context.Context, n *node.Node, req api.RevokeRequest) (api.IssuedInvite, error) {

@@ -113,7 +113,7 @@ func Invite(inv roster.Invite) api.IssuedInvite {
 	return api.IssuedInvite{
 		ID: inv.ID(), State: state, Uses: inv.Uses, Used: inv.Used, Created: inv.Created, Expires: inv.Expires,
 		Name: inv.Name, Tags: append([]string{}, inv.Tags...), Ephemeral: inv.Ephemeral, Needs: needs,
-		User: inv.User, Lasts: inv.Lasts, Approve: inv.Approve,
+		User: inv.User, Lasts: inv.Lasts, Approve: inv.Approve, Replaces: inv.Replaces,
 	}
 }
 

@@ -2,6 +2,7 @@ package authority
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"tunneld/identity"
@@ -27,6 +28,15 @@ func (a *Authority) Invite(terms roster.Invite) (issued Issued, err error) {
 	return issued, err
 }
 
+// InviteHeir is InviteAtLevel2, for a joiner that is to replace the member that a person calls who.
+func (a *Authority) InviteHeir(ctx context.Context, who string, terms roster.Invite, force bool) (issued Issued, err error) {
+	err = a.ChangeAtLevel2(ctx, "invite", force, OfMember(who, func(r *roster.Roster, key identity.Key, m roster.Member) (*roster.Roster, error) {
+		terms.Replaces = m.ID
+		return a.issue(terms, &issued)(r, key)
+	}))
+	return issued, err
+}
+
 // issue returns the Edit that adds an invite, and describes it in issued.
 func (a *Authority) issue(terms roster.Invite, issued *Issued) Edit {
 	return func(r *roster.Roster, key identity.Key) (*roster.Roster, error) {
@@ -42,7 +52,8 @@ func (a *Authority) issue(terms roster.Invite, issued *Issued) Edit {
 		}
 		issued.Invite, _ = r.Invite(terms.Key)
 		issued.Reach, issued.LANOnly = a.Site.reach(r, a.Transport.Socket.Port())
-		if inv := issued.Invite; !inv.SignIn { // whose user and groups are not known yet
+		// A person's user and groups are not known yet, and an heir has no rights that are new.
+		if inv := issued.Invite; !inv.SignIn && inv.Replaces == (identity.ID{}) {
 			joiner := policy.Member{ID: inv.Key, Name: cmp.Or(inv.Name, "the joiner"), NameGiven: true, Tags: inv.Tags, User: inv.User}
 			issued.Notices, err = a.Tests.Vet(r, joiner)
 		}

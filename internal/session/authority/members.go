@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -119,6 +120,17 @@ func (a *Authority) TagMember(who string, tags []string) (Edited, error) {
 	})
 }
 
+// AddressMember gives a member other addresses. If that is this node, it is then outdated.
+func (a *Authority) AddressMember(who string, addr netip.Addr) (roster.Member, error) {
+	edited, err := a.editMember("members address", who, func(r *roster.Roster, key identity.Key, m roster.Member) (*roster.Roster, error) {
+		return r.SetAddress(key, m.ID, addr, time.Now())
+	})
+	if err == nil && edited.ID != a.Roster.Self() {
+		a.Control.Open(edited.ID) // which brings it the roster
+	}
+	return edited.Member, err
+}
+
 // editMember holds edit to the policy's tests.
 func (a *Authority) editMember(command, who string, edit MemberEdit) (edited Edited, err error) {
 	err = a.Change(command, OfMember(who, func(r *roster.Roster, key identity.Key, m roster.Member) (*roster.Roster, error) {
@@ -139,8 +151,8 @@ func (a *Authority) Admit(j roster.Joiner) error {
 		if _, removed, err := a.Store.RemovedBy(j.ID); !r.Has(j.ID) && (removed || err != nil) {
 			return nil, cmp.Or(err, roster.ErrRemoved)
 		}
-		next, _, err := r.AdmitJoiner(key, j, time.Now())
-		if err == nil && next != r {
+		next, m, err := r.AdmitJoiner(key, j, time.Now())
+		if _, heir := m.Forerunner(); err == nil && next != r && !heir {
 			_, err = a.Tests.VetMember(r, next, j.ID)
 		}
 		return next, err

@@ -82,7 +82,7 @@ func (s *Store) SaveMembership(key identity.Key, r *roster.Roster) error {
 		if err != nil {
 			return err
 		}
-		if err := forgetOtherRole(tx, key); err != nil {
+		if err := errors.Join(forgetOtherRole(tx, key), inheritOffer(tx, key.ID(), r)); err != nil {
 			return err
 		}
 		return errors.Join(
@@ -101,6 +101,17 @@ func forgetOtherRole(tx *bbolt.Tx, key identity.Key) error {
 	}
 	prefs, err := loadPrefs(tx)
 	prefs.forgetRole()
+	return errors.Join(err, putJSON(tx, meta, prefsKey, prefs))
+}
+
+// inheritOffer has a joiner that replaces a router go on offering its routes.
+func inheritOffer(tx *bbolt.Tx, self identity.ID, r *roster.Roster) error {
+	me, _ := r.Member(self)
+	if _, heir := me.Forerunner(); !heir || r.Role(self) != roster.RoleNone { // an admin is being restored
+		return nil
+	}
+	prefs, err := loadPrefs(tx)
+	prefs.Offered = Routes(me.Offered)
 	return errors.Join(err, putJSON(tx, meta, prefsKey, prefs))
 }
 
