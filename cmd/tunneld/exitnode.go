@@ -19,16 +19,18 @@ type exitChoice struct {
 
 func (a *app) exitNodeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "exit-node [NAME|off]",
+		Use:   "exit-node [NAME|auto|off]",
 		Short: "Send all traffic for the internet through a member",
 		Long: `Send all IPv4 and IPv6 traffic for the internet through a member that is an
 approved exit. This machine's own networks stay reachable, and connections that
 others open to it go on working. With no argument, show the exit node.
 
+"auto" picks the nearest exit, and moves to another if that fails.
+
 If the exit node or this machine's daemon stops, the internet is blocked, not
 reached directly. "exit-node off" and "down" lift the block, even with no daemon
 running.`,
-		Example: "  sudo tunneld exit-node vps\n  sudo tunneld exit-node off",
+		Example: "  sudo tunneld exit-node vps\n  sudo tunneld exit-node auto\n  sudo tunneld exit-node off",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 && strings.TrimSpace(args[0]) == "" {
 				return errors.New("NAME is empty; to use no exit node, write off")
@@ -84,8 +86,15 @@ func printExitNode(p *printer, choice exitChoice) {
 	case exit == nil:
 		p.line("No exit node is in use. `tunneld routes` lists those on offer.")
 	case exit.Problem != "":
-		p.line("The exit node is %s, and the internet is blocked: %s.", exit.Name, exit.Problem)
+		p.line("The exit node is %s%s, and the internet is blocked: %s.", exit.Name, pickedNote(exit), exit.Problem)
 	default:
-		p.line("The exit node is %s.", exit.Name)
+		p.line("The exit node is %s%s.", exit.Name, pickedNote(exit))
 	}
+}
+
+func pickedNote(exit *api.ExitNode) string {
+	if exit.Auto {
+		return " (picked automatically)"
+	}
+	return ""
 }

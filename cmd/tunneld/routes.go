@@ -1,8 +1,10 @@
 package main
 
 import (
-	"net/netip"
+	"cmp"
+	"errors"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -38,13 +40,7 @@ that member's own network. An exit is used only by those who choose it with
 			Long:    "Take an offer back, and stop routing it at once. Its approval is kept.",
 			Example: "  sudo tunneld routes withdraw exit",
 		}),
-		a.routeEdit(api.ApproveRoute, new(api.RouteRequest), []string{"NAME"}, &cobra.Command{
-			Use:   "approve NAME CIDR|exit...",
-			Short: "Let a member route, on a full admin",
-			Long: `Let a member route a subnet, or be an exit node. The approval may come before the
-offer. Approve one subnet for two members, and each stands by for the other.`,
-			Example: "  sudo tunneld routes approve nas 192.168.1.0/24\n  sudo tunneld routes approve vps exit",
-		}),
+		a.routesApproveCommand(),
 		a.routeEdit(api.RevokeRoute, new(api.RouteRequest), []string{"NAME"}, &cobra.Command{
 			Use:   "revoke NAME CIDR|exit...",
 			Short: "Take an approval back, on a full admin",
@@ -53,6 +49,7 @@ internet until they choose another, or none.`,
 			Example: "  sudo tunneld routes revoke vps exit",
 		}),
 	)
+	cmd.AddCommand(a.routeChoiceCommands()...)
 	return cmd
 }
 
@@ -67,13 +64,23 @@ subnet again to change its options.
 
 With --no-nat the subnet sees who is calling, and its machines can call members and
 other sites, as far as the policy allows. Its gateway then needs the static routes
-that this command prints.`,
+that this command prints.
+
+With --as, members reach the subnet under another prefix of the same length, and
+that is the one to approve. It tells apart two LANs that have the same addresses.`,
 		Example: `  sudo tunneld routes offer 192.168.1.0/24 fd12:3456::/64
   sudo tunneld routes offer 192.168.50.0/24 --no-nat
+  sudo tunneld routes offer 192.168.1.0/24 --as 10.77.1.0/24
   sudo tunneld routes offer exit`,
 	})
 	cmd.Flags().BoolVar(&req.NoNAT, "no-nat", false, "keep source addresses, and let the subnet open connections")
-	cmd.Flags().TextVar(&req.As, "as", netip.Prefix{}, "the `CIDR` under which members see the subnet")
+	cmd.Flags().Func("as", "the `CIDR` under which members see the subnet", func(text string) error {
+		as, err := api.ParseDestination(text)
+		if req.As = as.Network; as.Exit {
+			return errors.New("it takes a network such as 10.77.1.0/24")
+		}
+		return err
+	})
 	return cmd
 }
 
@@ -104,8 +111,11 @@ func (a *app) routeEdit(call api.Route[api.RouteRequest, api.Routing], req *api.
 			routing.Routes = slices.DeleteFunc(routing.Routes, func(s api.RouteStatus) bool {
 				return !slices.Contains(req.Routes, s.Route) && !(s.Real.IsValid() && s.Route.Network == req.As)
 			})
+			routing.Choices = slices.DeleteFunc(routing.Choices, func(c api.RouteChoice) bool {
+				return !slices.Contains(req.Routes, api.Destination{Network: c.Route})
+			})
 			if len(routing.Routes) == 0 {
-				p.line("No member offers that now, or is approved for it.")
+				p.line("%s", cmp.Or(strings.Join(choiceLines(routing.Choices), " "), "No member offers that now, or is approved for it."))
 				p.paragraph(routing.Notices...)
 				return
 			}
@@ -123,6 +133,9 @@ func printRoutes(p *printer, routing api.Routing) {
 			state = cell{text: s.Reason}
 		}
 		route := s.Route.String()
+		if s.Real.IsValid() {
+			route += " for " + s.Real.String()
+		}
 		if s.NoNAT {
 			route += " (no NAT)"
 		}
@@ -133,5 +146,5 @@ func printRoutes(p *printer, routing api.Routing) {
 	} else {
 		p.table([]string{"ROUTE", "VIA", "STATE"}, rows)
 	}
-	p.paragraph(routing.Notices...)
+	p.paragraph(append(choiceLines(routing.Choices), routing.Notices...)...)
 }

@@ -156,8 +156,9 @@ func remarks(status api.Status) (lines []string) {
 		lines = append(lines, "Bring it up with `sudo tunneld up`.")
 	}
 	if exit := status.ExitNode; exit != nil && exit.Problem == "" && status.State == api.StateUp {
-		lines = append(lines, fmt.Sprintf("Traffic to the internet goes through %s.", exit.Name))
+		lines = append(lines, fmt.Sprintf("Traffic to the internet goes through %s%s.", exit.Name, pickedNote(exit)))
 	}
+	lines = append(lines, choiceLines(status.RouteChoices)...)
 	return append(lines, status.Notices...)
 }
 

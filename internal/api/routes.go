@@ -8,12 +8,13 @@ import (
 	"time"
 )
 
-// The calls for subnets and exit nodes. Each answers with the state that it leaves.
+// The calls for subnets and exit nodes. Each change answers with the state that it leaves.
 var (
 	GetRoutes     = Route[None, Routing]{http.MethodGet, "/v1/routes", Anyone, 10 * time.Second}
 	OfferRoute    = Route[RouteRequest, Routing]{http.MethodPost, "/v1/routes/offer", Owner, 30 * time.Second}
 	WithdrawRoute = Route[RouteRequest, Routing]{http.MethodPost, "/v1/routes/withdraw", Owner, 30 * time.Second}
 	ApproveRoute  = Route[RouteRequest, Routing]{http.MethodPost, "/v1/routes/approve", Owner, 30 * time.Second}
+	CheckApproval = Route[RouteRequest, ApprovalCheck]{http.MethodPost, "/v1/routes/approve/check", Owner, 10 * time.Second}
 	RevokeRoute   = Route[RouteRequest, Routing]{http.MethodPost, "/v1/routes/revoke", Owner, 30 * time.Second}
 	SetExitNode   = Route[ExitNodeRequest, Routing]{http.MethodPost, "/v1/exit-node", Owner, 30 * time.Second}
 )
@@ -84,22 +85,32 @@ type RouteSet struct {
 
 // RouteRequest names routes of one member.
 type RouteRequest struct {
-	Member string        `json:"member,omitempty"` // to approve or revoke: a name, a virtual address or an ID
+	Member string        `json:"member,omitempty"` // to approve, revoke or use: a name, a virtual address or an ID
 	Routes []Destination `json:"routes"`
 	// The rest are for an offer, and replace the options with which Routes were offered before.
 	NoNAT bool         `json:"no_nat,omitempty"` // keep source addresses, and let the subnets open flows
 	As    netip.Prefix `json:"as,omitzero"`      // the prefix under which members see the one subnet
 }
 
+// An ApprovalCheck is what to know before an approval.
+type ApprovalCheck struct {
+	// Warnings name the subnets for which the member would become a standby of others.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// AutoExit stands for the nearest exit node that works, unless one has that name.
+const AutoExit = "auto"
+
 // ExitNodeRequest chooses an exit node.
 type ExitNodeRequest struct {
-	Member string `json:"member"` // a name, a virtual address or an ID; empty for none
+	Member string `json:"member"` // a name, a virtual address, an ID or "auto"; empty for none
 }
 
 // Routing is the session's routes as this machine sees them.
 type Routing struct {
 	Routes   []RouteStatus `json:"routes"`
 	ExitNode *ExitNode     `json:"exit_node"` // null unless one is chosen
+	Choices  []RouteChoice `json:"route_choices,omitempty"`
 	Notices  []string      `json:"notices,omitempty"`
 }
 
@@ -120,6 +131,8 @@ type RouteStatus struct {
 // is known once it has left the session.
 type ExitNode struct {
 	Member
+	// Auto says that the daemon picked it, and will pick another if it fails.
+	Auto bool `json:"auto,omitempty"`
 	// Problem says why traffic to the internet is blocked; empty if it flows.
 	Problem string `json:"problem,omitempty"`
 }

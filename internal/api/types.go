@@ -42,6 +42,8 @@ type Status struct {
 	Peers     []Peer           `json:"peers"`
 	Servers   []Server         `json:"servers,omitempty"`
 	ExitNode  *ExitNode        `json:"exit_node,omitempty"`
+	// RouteChoices are those of `routes ignore` and `routes use`.
+	RouteChoices []RouteChoice `json:"route_choices,omitempty"`
 	// Userspace says that the daemon has no interface. Socks is its proxy, if any.
 	Userspace bool           `json:"userspace,omitempty"`
 	Socks     netip.AddrPort `json:"socks,omitzero"`

@@ -16,9 +16,7 @@ func (d *daemon) handleRoutes(l *api.Listener) {
 	api.GetRoutes.Handle(l, withNode(d, func(_ context.Context, n *node.Node, _ api.None) (api.Routing, error) {
 		return n.Routing.Routes(), nil
 	}))
-	api.OfferRoute.Handle(l, d.editRoutes(func(ctx context.Context, n *node.Node, req api.RouteRequest) error {
-		return n.Routing.OfferRoutes(ctx, req)
-	}))
+	api.OfferRoute.Handle(l, d.offerRoutes)
 	api.WithdrawRoute.Handle(l, d.editRoutes(func(ctx context.Context, n *node.Node, req api.RouteRequest) error {
 		return n.Routing.WithdrawRoutes(ctx, req.Routes)
 	}))
@@ -27,6 +25,19 @@ func (d *daemon) handleRoutes(l *api.Listener) {
 	}))
 	api.RevokeRoute.Handle(l, d.editRoutes(func(ctx context.Context, n *node.Node, req api.RouteRequest) error {
 		return n.Routing.RevokeRoutes(ctx, req)
+	}))
+	api.CheckApproval.Handle(l, withNode(d, func(_ context.Context, n *node.Node, req api.RouteRequest) (api.ApprovalCheck, error) {
+		warnings, err := n.Routing.ApprovalWarnings(req)
+		return api.ApprovalCheck{Warnings: warnings}, err
+	}))
+	api.IgnoreRoute.Handle(l, d.editRoutes(func(_ context.Context, n *node.Node, req api.RouteRequest) error {
+		return n.Routing.IgnoreRoutes(req.Routes)
+	}))
+	api.UseRoute.Handle(l, d.editRoutes(func(_ context.Context, n *node.Node, req api.RouteRequest) error {
+		return n.Routing.UseRoutes(req)
+	}))
+	api.ResetRoute.Handle(l, d.editRoutes(func(_ context.Context, n *node.Node, req api.RouteRequest) error {
+		return n.Routing.ResetRoutes(req.Routes)
 	}))
 	api.SetExitNode.Handle(l, change(d, d.setExitNode))
 }
@@ -43,14 +54,24 @@ func (d *daemon) editRoutes(edit func(context.Context, *node.Node, api.RouteRequ
 	}))
 }
 
+func (d *daemon) offerRoutes(ctx context.Context, req api.RouteRequest) (api.Routing, error) {
+	var warnings []string
+	routing, err := d.editRoutes(func(ctx context.Context, n *node.Node, req api.RouteRequest) error {
+		warnings = n.Routing.OfferWarnings(req)
+		return n.Routing.OfferRoutes(ctx, req)
+	})(ctx, req)
+	routing.Notices = append(routing.Notices, warnings...)
+	return routing, err
+}
+
 // setExitNode can turn the exit node off even while the tunnel cannot come up.
 func (d *daemon) setExitNode(ctx context.Context, req api.ExitNodeRequest) (api.Routing, error) {
 	if req.Member == "" && d.current().node == nil {
 		return api.Routing{Routes: []api.RouteStatus{}}, d.dropExitNode()
 	}
-	return withNode(d, func(_ context.Context, n *node.Node, req api.ExitNodeRequest) (api.Routing, error) {
+	return withNode(d, func(ctx context.Context, n *node.Node, req api.ExitNodeRequest) (api.Routing, error) {
 		defer n.Names.Await()
-		if err := n.Routing.SetExitNode(req.Member); err != nil {
+		if err := n.Routing.SetExitNode(ctx, req.Member); err != nil {
 			return api.Routing{}, err
 		}
 		return n.Routing.Routes(), nil
@@ -58,7 +79,7 @@ func (d *daemon) setExitNode(ctx context.Context, req api.ExitNodeRequest) (api.
 }
 
 func (d *daemon) dropExitNode() error {
-	if err := d.store.UpdatePrefs(func(p *store.Prefs) { p.ExitNode = identity.ID{} }); err != nil {
+	if err := d.store.UpdatePrefs(func(p *store.Prefs) { p.ExitNode, p.AutoExit = identity.ID{}, false }); err != nil {
 		return err
 	}
 	return errors.Join(d.restRoutes(), d.restoreNames())
@@ -95,7 +116,7 @@ func (d *daemon) reportRest(report *api.Status) error {
 	}
 	prefs, err := d.store.Prefs()
 	if report.ExitNode = routing.DescribeExit(r, prefs.ExitNode); report.ExitNode != nil && prefs.Up {
-		report.ExitNode.Problem = "the tunnel is down"
+		report.ExitNode.Auto, report.ExitNode.Problem = prefs.AutoExit, "the tunnel is down"
 		report.Notices = append(report.Notices, routing.BlockedNotice(report.ExitNode.Problem))
 	}
 	return err

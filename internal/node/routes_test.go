@@ -114,7 +114,7 @@ func TestRoutersCannotSpeakForMembers(t *testing.T) {
 		host, a, b := w.twoHomes(store.Hosting{})
 		gate := w.router(host, "gate", exitRoute)
 		wide := w.router(host, "wide", api.Destination{Network: netip.MustParsePrefix("10.0.0.0/8")})
-		require.NoError(t, a.Routing.SetExitNode("gate"))
+		require.NoError(t, a.Routing.SetExitNode(w.Context(), "gate"))
 		w.within(time.Second, "the exit carries", func() bool { return a.sendsBy(gate, netip.MustParseAddr("203.0.113.1")) })
 		w.within(time.Second, "the subnet beats the exit", func() bool { return a.sendsBy(wide, netip.MustParseAddr("10.0.0.1")) })
 

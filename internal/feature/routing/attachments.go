@@ -57,7 +57,7 @@ func (a *attachments) survey() {
 	var now map[netip.Prefix]lans.Reach
 	if subnets := a.served(a.Roster.Current()).Prefixes; len(subnets) > 0 {
 		var err error
-		if now, err = a.Kernel.Reaches(subnets); err != nil {
+		if now, err = a.lanReaches(subnets); err != nil {
 			a.Log.Warn("cannot tell whether this machine reaches its subnets", "err", err)
 			return
 		}

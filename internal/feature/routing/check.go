@@ -17,9 +17,9 @@ import (
 // Report adds the exit node, and what keeps routes from working.
 func (rt *Service) Report(_ context.Context, report *api.Status) {
 	r := rt.Roster.Current()
-	report.ExitNode = rt.exitNode(r)
+	report.ExitNode, report.RouteChoices = rt.exitNode(r), rt.describeChoices(r)
 	report.Notices = slices.Concat(report.Notices, rt.routeNotices(r),
-		doctor.Notices(slices.Concat(rt.checkCaveats(), rt.checkSubnets(r), rt.overlap.check())))
+		doctor.Notices(slices.Concat(rt.checkCaveats(), rt.checkSubnets(r), rt.checkChoices(r), rt.overlap.check())))
 }
 
 // Check finds the same, and firewall rules that are in the way.
@@ -39,7 +39,7 @@ func (rt *Service) checkRoutes() (findings []doctor.Finding) {
 			"Routes need a kernel with nftables, connection tracking and policy routing, and a /proc/sys/net that the daemon may write.",
 			"The daemon cannot %v.", trouble))
 	}
-	findings = append(findings, rt.checkSubnets(r)...)
+	findings = slices.Concat(findings, rt.checkSubnets(r), rt.checkChoices(r))
 	forward, input := rt.conflicts()
 	for _, conflict := range input {
 		findings = append(findings, doctor.Warn(topic, "To leave that to the session's policy, run: "+conflict.Fix, "%s.", conflict.Cause))

@@ -10,7 +10,6 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
-	"tunneld/internal/feature/status"
 	"tunneld/internal/session/authority"
 	"tunneld/internal/session/ledger"
 	"tunneld/internal/session/roster"
@@ -21,8 +20,8 @@ import (
 const offerTimeout = 3 * time.Second
 
 // OfferRoutes adds to what this machine offers to route. The offer is kept, and
-// reaches the host when it can. Calls to it, WithdrawRoutes and SetExitNode must
-// not overlap.
+// reaches the host when it can. Calls to it, and to the other methods that change
+// this machine's own choices, must not overlap.
 func (rt *Service) OfferRoutes(ctx context.Context, req api.RouteRequest) error {
 	if rt.Kernel == nil {
 		return errors.New("routing for others needs a network interface; run the daemon as root, without --userspace")
@@ -81,52 +80,6 @@ func (rt *Service) editApproval(ctx context.Context, command, who string, edit f
 		}
 		return r.ApproveRoutes(key, m.ID, routes, time.Now())
 	}))
-}
-
-// SetExitNode sends all traffic for the internet through a member, or through
-// none if who is empty.
-func (rt *Service) SetExitNode(who string) error {
-	var exit roster.Member
-	if who != "" {
-		var err error
-		if exit, err = status.FindPeer(rt.Roster, who); err != nil {
-			return err
-		}
-		if why := whyNoExit(rt.Roster.Current(), exit); why != "" {
-			return errors.New(why)
-		}
-	}
-	before := rt.Exit.Get()
-	if err := rt.chooseExit(exit.ID); err != nil {
-		return err
-	}
-	if trouble := rt.update(nil); trouble != nil && who != "" {
-		if err := rt.chooseExit(before); err != nil {
-			return fmt.Errorf("%s is chosen, but cannot be used: %w; `tunneld exit-node off` undoes the choice", exit.Name, errors.Join(trouble, err))
-		}
-		_ = rt.update(nil) // status tells of a failure
-		return fmt.Errorf("cannot %w; nothing has changed, and routes need nftables, connection tracking and policy routing", trouble)
-	}
-	return nil
-}
-
-func (rt *Service) chooseExit(id identity.ID) error {
-	if err := rt.Store.UpdatePrefs(func(p *store.Prefs) { p.ExitNode = id }); err != nil {
-		return err
-	}
-	rt.Exit.Set(id)
-	return nil
-}
-
-// whyNoExit returns "" if m may be used as an exit node.
-func whyNoExit(r *roster.Roster, m roster.Member) string {
-	switch {
-	case !m.Offered.Exit:
-		return fmt.Sprintf("%s does not offer to be an exit node; run `tunneld routes offer exit` on %[1]s", m.Name)
-	case !m.Approved.Exit:
-		return fmt.Sprintf("%s is not approved as an exit node; run `tunneld routes approve %[1]s exit` on %s", m.Name, r.AdminNames(roster.RoleFull))
-	}
-	return ""
 }
 
 func withRoutes(r *roster.Roster, routes roster.Routes, more []api.Destination) (roster.Routes, error) {

@@ -2,10 +2,8 @@ package routing
 
 import (
 	"context"
-	"maps"
 	"net/netip"
 	"reflect"
-	"slices"
 	"time"
 
 	"tunneld/identity"
@@ -55,13 +53,13 @@ const upkeepInterval = 5 * time.Second
 func (rt *Service) planFor(r *roster.Roster, table *routeTable) RoutePlan {
 	plan := RestingPlan(rt.Exit.Get())
 	plan.Routes.Default = table.exit != identity.ID{}
-	plan.Routes.Subnets = slices.SortedFunc(maps.Keys(table.subnets), netip.Prefix.Compare)
+	plan.Routes.Subnets, plan.Routes.Chosen = table.routed, table.pinned
 	plan.Firewall.Steer = plan.Routes.Block || len(table.subnets) > 0
 	if plan.Firewall.Exit {
 		plan.Firewall.Port = rt.Port
 	}
 	if served := rt.served(r); !served.IsZero() {
-		plan.Firewall.Ranges = r.Ranges()
+		plan.Firewall.Ranges, plan.Firewall.Mapped = r.Ranges(), rt.offered.Load().mappings(served.Prefixes)
 		plan.Firewall.Forward4, plan.Firewall.Forward6 = served.Exit, served.Exit
 		for _, p := range served.Prefixes {
 			plan.Firewall.Forward4 = plan.Firewall.Forward4 || p.Addr().Is4()

@@ -1,18 +1,15 @@
 package routing
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
-	"time"
 
-	"tunneld/identity"
 	"tunneld/internal/api"
+	"tunneld/internal/feature/doctor"
 	"tunneld/internal/feature/status"
 	"tunneld/internal/machine/lans"
 	"tunneld/internal/session/roster"
-	"tunneld/punch"
 )
 
 // Routes lists every route that is offered or approved, and what this machine
@@ -26,7 +23,8 @@ func (rt *Service) Routes() api.Routing {
 	if rt.Kernel != nil {
 		view.own, _ = rt.Kernel.OwnNetworks() // they win even if they cannot be named
 	}
-	routing := api.Routing{Routes: []api.RouteStatus{}, ExitNode: rt.exitNode(r), Notices: rt.routeNotices(r)}
+	routing := api.Routing{Routes: []api.RouteStatus{}, ExitNode: rt.exitNode(r), Choices: rt.describeChoices(r)}
+	routing.Notices = append(rt.routeNotices(r), doctor.Notices(rt.checkChoices(r))...)
 	routers := r.Routers()
 	if me, ok := r.Member(rt.Roster.Self()); ok && me.Offered.IsZero() && me.Approved.IsZero() {
 		routers = append(routers, me) // for an offer that is on its way
@@ -65,7 +63,7 @@ func (v routeView) describe(m roster.Member) (list []api.RouteStatus) {
 		routes = append(routes, api.Destination{Network: p})
 	}
 	for _, d := range routes {
-		s := api.RouteStatus{Route: d, Via: status.Member(v.roster, m), Offered: hasRoute(offered.Routes, d), Approved: hasRoute(m.Approved, d)}
+		s := api.RouteStatus{Route: d, Via: status.Member(v.roster, m), Offered: hasRoute(offered.Routes, d), Approved: isApproved(v.roster, m, d)}
 		s.NoNAT, s.Real = slices.Contains(offered.NoNAT, d.Network), offered.mapped[d.Network]
 		switch host := v.roster.AdminNames(roster.RoleFull); {
 		case s.Offered != hasRoute(m.Offered, d) || s.NoNAT != slices.Contains(m.Offered.NoNAT, d.Network):
@@ -94,12 +92,19 @@ func (v routeView) whyUnused(m roster.Member, d api.Destination) string {
 		return fmt.Sprintf("not chosen; run `tunneld exit-node %s`", m.Name)
 	}
 	s := v.table.subnets[d.Network]
-	if s == nil {
+	switch ignored, is := v.choices.Load().ignoring(d.Network); {
+	case is:
+		return fmt.Sprintf("ignored; `tunneld routes reset %s` undoes that", ignored)
+	case s == nil:
 		return "this machine routes it itself"
+	case s.pinned && s.via == m.ID:
+		return v.whyDead(m, d)
+	case s.pinned:
+		return fmt.Sprintf("another router is chosen; `tunneld routes reset %s` undoes that", d)
 	}
 	for _, own := range v.own {
-		if own.Bits() <= d.Network.Bits() && own.Overlaps(d.Network) {
-			return fmt.Sprintf("this machine's own network %s wins", own)
+		if covers(own, d.Network) && !around(v.table.pinned, d.Network).IsValid() {
+			return fmt.Sprintf("this machine's own network %s wins; `tunneld routes use %s via %s` overrules it", own, d, m.Name)
 		}
 	}
 	via, _ := v.roster.Member(s.via)
@@ -126,34 +131,4 @@ func (v routeView) whyDead(m roster.Member, d api.Destination) string {
 		return m.Name + " has lost its link to that network"
 	}
 	return ""
-}
-
-func (rt *Service) exitNode(r *roster.Roster) *api.ExitNode {
-	exit := DescribeExit(r, rt.Exit.Get())
-	switch why := cmp.Or(r.WhyInactive(rt.Roster.Self(), time.Now()), r.WhyInactive(rt.Exit.Get(), time.Now())); {
-	case exit == nil || exit.Problem != "":
-	case why != nil:
-		exit.Problem = why.Error()
-	case !rt.Rules().AllowsInternet(rt.Roster.Self()):
-		exit.Problem = "no rule of the policy lets this machine reach it"
-	case rt.Paths.Path(exit.ID).Kind == punch.Unreachable:
-		exit.Problem = exit.Name + " does not answer"
-	}
-	return exit
-}
-
-// DescribeExit returns what the roster says of the chosen exit node, or nil if
-// id is zero.
-func DescribeExit(r *roster.Roster, id identity.ID) *api.ExitNode {
-	if id == (identity.ID{}) {
-		return nil
-	}
-	if m, ok := r.Member(id); ok {
-		return &api.ExitNode{Member: status.Member(r, m), Problem: whyNoExit(r, m)}
-	}
-	name := id.Short()
-	if removal, ok := r.Removal(id); ok {
-		name = removal.Name
-	}
-	return &api.ExitNode{Member: api.Member{Name: name, ID: id}, Problem: name + " was removed from the session"}
 }

@@ -2,6 +2,7 @@ package routing
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -27,9 +28,22 @@ func (o offer) with(r *roster.Roster, req api.RouteRequest) (_ offer, err error)
 	case len(routes) != 1 || routes[0].Exit:
 		return o, errors.New("--as is for one subnet; offer each by itself")
 	default:
+		if err := checkMapping(r, routes[0].Network, req.As); err != nil {
+			return o, err
+		}
 		routes = []api.Destination{{Network: req.As}}
 	}
-	o.NoNAT, o.mapped = except(o.NoNAT, routes), o.mappedExcept(routes)
+	for _, d := range req.Routes { // a LAN has one name at a time
+		if shown, offered := o.shown(d.Network); offered {
+			o, _ = o.without([]api.Destination{{Network: shown}})
+		}
+	}
+	for _, d := range routes {
+		if slices.Contains(o.Prefixes, d.Network) {
+			return o, fmt.Errorf("%s already stands for this machine's LAN %s; name that to change its options, or withdraw it", d, o.real(d.Network))
+		}
+	}
+	o.NoNAT, o.mapped = slices.Clone(o.NoNAT), o.mappedExcept(nil)
 	if req.As.IsValid() {
 		o.mapped[req.As] = req.Routes[0].Network
 	}
@@ -38,11 +52,20 @@ func (o offer) with(r *roster.Roster, req api.RouteRequest) (_ offer, err error)
 			o.NoNAT = append(o.NoNAT, d.Network)
 		}
 	}
-	o.Routes, err = withRoutes(r, o.Routes, routes)
-	return o, err
+	if o.Routes, err = withRoutes(r, o.Routes, routes); err != nil {
+		return o, err
+	}
+	return o, o.checkApart()
 }
 
+// without takes a mapped subnet by either of its prefixes.
 func (o offer) without(routes []api.Destination) (offer, error) {
+	routes = slices.Clone(routes)
+	for i, d := range routes {
+		if !hasRoute(o.Routes, d) {
+			routes[i].Network, _ = o.shown(d.Network)
+		}
+	}
 	left, err := withoutRoutes(o.Routes, routes, "offered by this machine")
 	return offer{left, o.mappedExcept(routes)}, err
 }

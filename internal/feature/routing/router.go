@@ -41,7 +41,7 @@ func (rt *Router) Route(dst netip.Addr) (identity.ID, bool) {
 		s.used.Store(true)
 		rt.contested.Notify()
 	}
-	return s.via, true
+	return s.via, s.via != nobody
 }
 
 // Prefixes implements [mux.Router].

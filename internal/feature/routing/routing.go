@@ -57,14 +57,18 @@ type Config struct {
 }
 
 // A Service makes the tunnel and the kernel agree with the roster's routes, this
-// machine's offer and its choice of exit node.
+// machine's offer and its choices.
 type Service struct {
 	Config
 	// Exit is the exit node that the user has chosen, or zero. That member may since
 	// have been removed or lost its approval, and nothing may then go to the internet.
 	Exit task.Watched[identity.ID]
+	// autoExit lets the daemon change Exit. exitMu is held while either is changed.
+	autoExit task.Watched[bool]
+	exitMu   sync.Mutex
 
 	offered     atomic.Pointer[offer] // by this machine, whether or not the host has heard
+	choices     atomic.Pointer[choices]
 	offers      *offers
 	attachments *attachments
 	overlap     *overlap
@@ -87,6 +91,8 @@ func Start(cfg Config) (*Service, error) {
 	}
 	rt := &Service{Config: cfg, replan: task.NewSignal()}
 	rt.Exit.Set(prefs.ExitNode)
+	rt.autoExit.Set(prefs.AutoExit)
+	rt.choices.Store(new(choices(prefs.RouteChoices)))
 	rt.offered.Store(&offer{roster.Routes(prefs.Offered), prefs.Mapped})
 	rt.offers = &offers{Service: rt, wake: task.NewSignal()}
 	rt.attachments = startAttachments(rt)
@@ -95,6 +101,7 @@ func Start(cfg Config) (*Service, error) {
 	rt.Tasks.Go(rt.upkeep)
 	rt.Tasks.Go(rt.offers.deliver)
 	rt.Tasks.Go((&failover{Service: rt}).run)
+	rt.Tasks.Go(rt.pickExits)
 	return rt, nil
 }
 
@@ -154,8 +161,8 @@ func (rt *Service) HasSubnets() bool { return len(rt.Router.beyond.Load().byPeer
 // once, without waiting for the host.
 func (rt *Service) served(r *roster.Roster) roster.Routes {
 	me, _ := r.Member(rt.Roster.Self())
-	me.Offered, me.Approved = rt.offered.Load().Routes, me.Routes()
-	return me.Routes()
+	me.Offered, me.Approved = rt.offered.Load().Routes, r.Routes(me)
+	return r.Routes(me)
 }
 
 // update takes in any change, and moves the given subnets to other routers.
@@ -167,7 +174,7 @@ func (rt *Service) update(moves map[netip.Prefix]identity.ID) error {
 	}
 	r := rt.Roster.Current()
 	maps.Copy(rt.preferred, moves)
-	table := newRouteTable(r, rt.Roster.Self(), rt.Exit.Get(), rt.preferred)
+	table := newRouteTable(r, rt.Roster.Self(), rt.Exit.Get(), *rt.choices.Load(), rt.preferred)
 	rt.preferred = make(map[netip.Prefix]identity.ID, len(table.subnets))
 	for p, s := range table.subnets {
 		rt.preferred[p] = s.via

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -16,7 +17,8 @@ var everywhere = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustPa
 // A subnet is a network that other members route.
 type subnet struct {
 	prefix  netip.Prefix
-	via     identity.ID
+	via     identity.ID // nobody if it is pinned to a member that does not lead there
+	pinned  bool        // by `routes use`
 	routers []way       // via's, and those on standby: its own routers, then those of ever wider subnets
 	used    atomic.Bool // a packet has gone to or from it since this was cleared
 }
@@ -40,6 +42,8 @@ func (s *subnet) wayBy(router identity.ID) way {
 type routeTable struct {
 	subnets map[netip.Prefix]*subnet
 	exit    identity.ID // zero unless one is chosen and approved
+	// The kernel sends these into the tunnel: pinned ones even from the machine's own networks.
+	routed, pinned []netip.Prefix
 
 	// These two hold the same prefixes. None overlaps the session's ranges, so
 	// that no router can speak for a member.
@@ -47,19 +51,19 @@ type routeTable struct {
 	byPeer map[identity.ID][]netip.Prefix
 }
 
-// newRouteTable leaves out what self routes. A subnet goes by its preferred
-// router if it has one, and otherwise by the one with the lowest address.
-func newRouteTable(r *roster.Roster, self, exit identity.ID, preferred map[netip.Prefix]identity.ID) *routeTable {
+// newRouteTable leaves out what self routes or ignores. Unless a subnet is pinned, it goes by
+// its preferred router if it has one, and otherwise by the one with the lowest address.
+func newRouteTable(r *roster.Roster, self, exit identity.ID, chosen choices, preferred map[netip.Prefix]identity.ID) *routeTable {
 	t := &routeTable{subnets: make(map[netip.Prefix]*subnet), byPeer: make(map[identity.ID][]netip.Prefix)}
 	me, _ := r.Member(self)
-	own := me.Routes().Prefixes
+	own := r.Routes(me).Prefixes
 	for _, m := range r.Routers() {
-		routes := m.Routes()
+		routes := r.Routes(m)
 		if m.ID == exit && routes.Exit {
 			t.exit = exit
 		}
 		for _, p := range routes.Prefixes {
-			if slices.Contains(own, p) {
+			if _, ignored := chosen.ignoring(p); ignored || slices.Contains(own, p) {
 				continue
 			}
 			s := t.subnets[p]
@@ -75,17 +79,59 @@ func newRouteTable(r *roster.Roster, self, exit identity.ID, preferred map[netip
 		if router, ok := preferred[s.prefix]; ok && s.wayBy(router) != (way{}) {
 			s.via = router
 		}
-		t.insert(r, s)
+	}
+	for p, router := range chosen {
+		if router != nobody && !slices.Contains(own, p) {
+			t.subnets[p] = pin(r, p, router)
+		}
+	}
+	for _, p := range slices.SortedFunc(maps.Keys(t.subnets), netip.Prefix.Compare) {
+		t.add(r, t.subnets[p], chosen.ignoredIn(p), own)
 	}
 	if t.exit != (identity.ID{}) {
 		for _, p := range everywhere {
-			t.insert(r, &subnet{prefix: p, via: t.exit})
+			t.insert(r, p, &subnet{prefix: p, via: t.exit})
 		}
 	}
 	for p, s := range t.byAddr.AllSorted() {
 		t.byPeer[s.via] = append(t.byPeer[s.via], p)
 	}
 	return t
+}
+
+// pin returns a subnet that has no standby. If router does not lead there, nothing does: the
+// next best would be some other LAN with the same addresses.
+func pin(r *roster.Roster, p netip.Prefix, router identity.ID) *subnet {
+	m, _ := r.Member(router)
+	if offered := around(r.Routes(m).Prefixes, p); offered.IsValid() {
+		return &subnet{prefix: p, via: router, pinned: true, routers: []way{{router, offered}}}
+	}
+	return &subnet{prefix: p, pinned: true}
+}
+
+// add routes all of s but its ignored parts. A pinned one also spares the subnets
+// in it that this machine routes, which the main table would otherwise have kept.
+func (t *routeTable) add(r *roster.Roster, s *subnet, ignored, own []netip.Prefix) {
+	holes, list := ignored, &t.routed
+	if s.pinned {
+		holes, list = slices.Concat(ignored, own), &t.pinned
+	}
+	parts := []netip.Prefix{s.prefix}
+	for _, hole := range holes {
+		if !covers(s.prefix, hole) {
+			continue
+		}
+		var left []netip.Prefix
+		for _, part := range parts {
+			left = append(left, without(part, hole)...)
+		}
+		parts = left
+	}
+	slices.SortFunc(parts, netip.Prefix.Compare)
+	for _, part := range parts {
+		t.insert(r, part, s)
+	}
+	*list = append(*list, parts...)
 }
 
 func (t *routeTable) addWiderRouters(s *subnet) {
@@ -103,12 +149,12 @@ func (t *routeTable) addWiderRouters(s *subnet) {
 }
 
 // insert lets the narrower subnet win where two are cut into the same piece.
-func (t *routeTable) insert(r *roster.Roster, s *subnet) {
+func (t *routeTable) insert(r *roster.Roster, part netip.Prefix, s *subnet) {
 	hole := r.Range6()
 	if s.prefix.Addr().Is4() {
 		hole = r.Range4()
 	}
-	for _, piece := range without(s.prefix, hole) {
+	for _, piece := range without(part, hole) {
 		if rival, ok := t.byAddr.Get(piece); !ok || rival.prefix.Bits() < s.prefix.Bits() {
 			t.byAddr.Insert(piece, s)
 		}

@@ -39,6 +39,7 @@ func buildChains(iface string, c Config, m machine, changed sysctls) []chain {
 			rules: []rule{all(named(expr.MetaKeyIIFNAME, iface), notNamed(expr.MetaKeyOIFNAME, iface), rule{&expr.Masq{}})},
 		})
 	}
+	chains = append(chains, mapSubnets(iface, c.Mapped)...)
 	if c.Steer {
 		chains = append(chains, steer(iface, c)...)
 	}

@@ -20,7 +20,12 @@ type Config struct {
 	Port uint16
 	// Forward4 and Forward6 pass members' packets on to other networks.
 	Forward4, Forward6 bool
+	// Mapped are the LANs that members know by other addresses.
+	Mapped []Mapping
 }
+
+// A Mapping has members reach each address of Real at the same place in Shown, which has the same length.
+type Mapping struct{ Shown, Real netip.Prefix }
 
 func (c Config) forwards() bool { return c.Forward4 || c.Forward6 }
 func (c Config) empty() bool    { return !c.Steer && !c.forwards() }

@@ -120,6 +120,7 @@ func (p *Prefs) forgetRole() {
 	p.Exposed, p.GuestPort, p.GuestEndpoints = nil, 0, nil
 	p.Superseded, p.FormerHost, p.Mapped = nil, nil, nil
 	p.Removed, p.ExitNode, p.Offered = identity.ID{}, identity.ID{}, Routes{}
+	p.AutoExit, p.RouteChoices = false, nil
 }
 
 var errOtherSession = errors.New("this machine is not in the roster's session")

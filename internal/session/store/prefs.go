@@ -23,6 +23,10 @@ type Prefs struct {
 	FormerHost []string `json:"former_host,omitempty"`
 	// ExitNode is the member that carries all traffic to the internet; zero if none.
 	ExitNode identity.ID `json:"exit_node,omitzero"`
+	// AutoExit lets the daemon replace ExitNode with a better one.
+	AutoExit bool `json:"auto_exit,omitempty"`
+	// RouteChoices has the only router to use for a network, or zero to ignore routes to it.
+	RouteChoices map[netip.Prefix]identity.ID `json:"route_choices,omitempty"`
 	// Exposed leads from the ports that peers may reach in userspace mode to local ones.
 	Exposed map[uint16]uint16 `json:"exposed,omitempty"`
 	// Socks is where the proxy is served; zero for nowhere.
