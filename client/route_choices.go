@@ -9,6 +9,9 @@ import (
 // A RouteChoice is what this machine's user has decided for a network.
 type RouteChoice = api.RouteChoice
 
+// A RouteChange is an offer that one policy approves, and another does not.
+type RouteChange = api.RouteChange
+
 // An ApprovalCheck is what to know before an approval.
 type ApprovalCheck = api.ApprovalCheck
 

@@ -106,7 +106,14 @@ func printPolicyDiff(p *printer, diff api.PolicyDiff) {
 		}
 		p.line("%s %s -> %s: %s%s", sign, strings.Join(c.From, ", "), strings.Join(c.To, ", "), strings.Join(c.Ports, " "), terms)
 	}
-	if len(diff.Changes) == 0 && len(diff.Report.Errors) == 0 {
+	for _, c := range diff.Routes {
+		sign := "-"
+		if c.Added {
+			sign = "+"
+		}
+		p.line("%s %s routes %s", sign, c.Via, c.Route)
+	}
+	if len(diff.Changes)+len(diff.Routes) == 0 && len(diff.Report.Errors) == 0 {
 		p.line("It would change no member's access.")
 	}
 	if diff.Isolates && !diff.Isolated {

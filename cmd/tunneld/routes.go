@@ -139,7 +139,11 @@ func printRoutes(p *printer, routing api.Routing) {
 		if s.NoNAT {
 			route += " (no NAT)"
 		}
-		rows = append(rows, []cell{{text: route}, {text: s.Via.Name}, state})
+		via := s.Via.Name
+		if s.ApprovedByTag != "" {
+			via += " (tag:" + s.ApprovedByTag + ")"
+		}
+		rows = append(rows, []cell{{text: route}, {text: via}, state})
 	}
 	if rows == nil {
 		p.line("No member offers a route. To offer one, run `sudo tunneld routes offer CIDR` or `sudo tunneld routes offer exit`.")

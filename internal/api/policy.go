@@ -59,6 +59,15 @@ type PolicyDiff struct {
 	// Isolated says that the policy in force has isolate = true, and Isolates that this one has.
 	Isolated bool `json:"isolated,omitempty"`
 	Isolates bool `json:"isolates,omitempty"`
+	// Routes are the offers that it would bring into force, or put out of it.
+	Routes []RouteChange `json:"routes,omitempty"`
+}
+
+// A RouteChange is an offer that one policy approves, and another does not.
+type RouteChange struct {
+	Added bool        `json:"added"`
+	Via   string      `json:"via"` // the router's name
+	Route Destination `json:"route"`
 }
 
 // WhoRequest names a place, and perhaps a port.

@@ -123,6 +123,8 @@ type RouteStatus struct {
 	InUse    bool        `json:"in_use"`           // this machine sends by it, or serves it
 	Reason   string      `json:"reason,omitempty"` // why it is not in use
 	NoNAT    bool        `json:"no_nat,omitempty"` // it is offered without NAT
+	// ApprovedByTag is the router's tag for which the policy approves the route, if it does.
+	ApprovedByTag string `json:"approved_by_tag,omitempty"`
 	// Real is the LAN that Route stands for, if it is offered under another prefix. Only its router knows.
 	Real netip.Prefix `json:"real,omitzero"`
 }

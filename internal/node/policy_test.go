@@ -140,7 +140,7 @@ func TestOnlyAnAdminGivesOutAnAwaitedName(t *testing.T) {
 		// As if another admin, which had not heard of the policy, had let a joiner choose.
 		early := w.machine("db4", simnet.Home).mustJoin(host.invite(1, time.Hour))
 		host.signs(func(r *roster.Roster, key identity.Key) (*roster.Roster, error) {
-			return r.SetBoundPolicy(key, ruleFor("*", "db4"), map[string]identity.ID{"db4": {}}, time.Now())
+			return r.SetBoundPolicy(key, roster.Policy{Source: ruleFor("*", "db4"), Names: map[string]identity.ID{"db4": {}}}, time.Now())
 		})
 		assert.False(w, allowed(early))
 		assert.Contains(w, fmt.Sprint(host.setsPolicy(ruleFor("a", "db4")).Warnings), "chose that name itself")

@@ -44,7 +44,7 @@ func draftPolicy(r *roster.Roster, req api.PolicyRequest) draft {
 			d.report.Warnings = append(d.report.Warnings, policy.Problem{Line: line, Message: warning})
 		}
 	}
-	rules := policy.Compile(d.policy, rulebook.Session(r, d.names))
+	rules := policy.Compile(d.policy, rulebook.Under(r, d.record()))
 	d.report.Errors = inLineOrder(append(d.report.Errors, rules.CheckNames(func(name string) string {
 		if was := fate(r, name); was != "" {
 			return "; the member that had this name " + was
@@ -60,6 +60,15 @@ func draftPolicy(r *roster.Roster, req api.PolicyRequest) draft {
 		d.report.NeedsLevel2 = novelty.String()
 	}
 	return d
+}
+
+// record returns what the roster would keep.
+func (d *draft) record() roster.Policy {
+	p := roster.Policy{Source: d.source, Names: d.names, Approvals: roster.Approvals{}}
+	for tag, a := range d.policy.Approvals() {
+		p.Approvals[tag] = roster.Routes{Prefixes: a.Networks, Exit: a.Exit}
+	}
+	return p
 }
 
 // bind gives a name to the member that has it now, and returns any warning. The roster lets a
@@ -127,7 +136,7 @@ func SetPolicy(ctx context.Context, signer Raiser, req api.PolicyRequest) (repor
 		if report = d.report; len(report.Errors) > 0 || report.Unchanged || report.NeedsLevel2 != "" {
 			return r, nil
 		}
-		return r.SetBoundPolicy(key, d.source, d.names, time.Now())
+		return r.SetBoundPolicy(key, d.record(), time.Now())
 	}
 	err = signer.Change("policy set", edit)
 	novelty := report.NeedsLevel2

@@ -96,7 +96,7 @@ func (g *Guard) me() []policy.Member {
 	if !ok || g.inactive[g.self] {
 		return nil
 	}
-	m.Offered, m.Approved = g.served, m.Routes()
+	m.Offered, m.Approved = g.served, g.roster.Routes(m)
 	return []policy.Member{rulebook.Member(g.roster, m)}
 }
 

@@ -30,7 +30,7 @@ func TestFollowingAgreesWithCompilingAfresh(t *testing.T) {
 				return s.Stir(s.Stir(r, random), random), nil
 			}))
 			r := l.Current()
-			g.Serve(ledger.Me(l).Routes())
+			g.Serve(l.Current().Routes(ledger.Me(l)))
 			var parsed *policy.Policy
 			if source := r.Policy().Source; source != "" {
 				parsed, _ = policy.Parse(source)

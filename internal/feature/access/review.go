@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"tunneld/internal/api"
@@ -52,7 +53,25 @@ func DiffPolicy(r *roster.Roster, req api.PolicyRequest) (diff api.PolicyDiff, e
 	}
 	changes, err := policy.Compile(present, rulebook.Session(r, r.Policy().Names)).Diff(d.rules)
 	diff.Changes, diff.Isolates = append(diff.Changes, changes...), d.policy.Isolates()
+	approvals := d.record().Approvals
+	for _, m := range r.Routers() {
+		now, then := r.Routes(m), approvals.Routes(m)
+		diff.Routes = slices.Concat(diff.Routes, routeChanges(m, then, now, true), routeChanges(m, now, then, false))
+	}
 	return diff, err
+}
+
+// routeChanges lists those of routes that are not among others.
+func routeChanges(m roster.Member, routes, others roster.Routes, added bool) (changes []api.RouteChange) {
+	if routes.Exit && !others.Exit {
+		changes = append(changes, api.RouteChange{Added: added, Via: m.Name, Route: api.Destination{Exit: true}})
+	}
+	for _, p := range routes.Prefixes {
+		if !slices.Contains(others.Prefixes, p) {
+			changes = append(changes, api.RouteChange{Added: added, Via: m.Name, Route: api.Destination{Network: p}})
+		}
+	}
+	return changes
 }
 
 // Check runs the policy's tests on the members as they are now.

@@ -24,8 +24,9 @@ const maxLookups = 128
 var lookupHeader = mux.Header{Kind: mux.Duplex, Method: "dns", Version: 1}
 
 func (s *Service) askExit(ctx context.Context, query *dns.Msg) (*dns.Msg, error) {
-	exit, _ := s.Roster.Current().Member(s.Exit.Get())
-	if !exit.Routes().Exit {
+	r := s.Roster.Current()
+	exit, _ := r.Member(s.Exit.Get())
+	if !r.Routes(exit).Exit {
 		return nil, errors.New("the exit node is no longer approved")
 	}
 	stream, err := s.Mux.Open(ctx, exit.ID, lookupHeader)

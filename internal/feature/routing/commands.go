@@ -67,9 +67,22 @@ func (rt *Service) ApproveRoutes(ctx context.Context, req api.RouteRequest) erro
 
 // RevokeRoutes undoes ApproveRoutes.
 func (rt *Service) RevokeRoutes(ctx context.Context, req api.RouteRequest) error {
-	return rt.editApproval(ctx, "routes revoke", req.Member, func(_ *roster.Roster, m roster.Member) (roster.Routes, error) {
+	return rt.editApproval(ctx, "routes revoke", req.Member, func(r *roster.Roster, m roster.Member) (roster.Routes, error) {
+		for _, d := range req.Routes {
+			if tag := approvingTag(r, m, d); tag != "" {
+				return roster.Routes{}, fmt.Errorf("the policy approves %s for tag:%s, which %s has; change the policy, or take the tag away with `tunneld members tag`", d, tag, m.Name)
+			}
+		}
 		return withoutRoutes(m.Approved, req.Routes, "approved for "+m.Name)
 	})
+}
+
+// approvingTag returns a tag by which the policy lets m route d, or "".
+func approvingTag(r *roster.Roster, m roster.Member, d api.Destination) string {
+	if d.Exit {
+		return r.Policy().Approvals.ExitTag(m)
+	}
+	return r.Policy().Approvals.SubnetTag(m, d.Network)
 }
 
 func (rt *Service) editApproval(ctx context.Context, command, who string, edit func(*roster.Roster, roster.Member) (roster.Routes, error)) error {

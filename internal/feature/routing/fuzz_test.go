@@ -45,7 +45,7 @@ func FuzzOffers(f *testing.F) {
 		}
 		for _, c := range changes {
 			require.Equal(t, a.ID, c.ID())
-			require.True(t, c.Is.Routes().IsZero())
+			require.True(t, l.Current().Routes(*c.Is).IsZero())
 			for _, p := range c.Is.Offered.Prefixes {
 				require.True(t, p.IsValid() && p == p.Masked() && p.Bits() > 0, p)
 			}

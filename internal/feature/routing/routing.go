@@ -105,10 +105,10 @@ func Start(cfg Config) (*Service, error) {
 	return rt, nil
 }
 
-// follow leaves the routes and the kernel alone unless a router has changed.
+// follow leaves the routes and the kernel alone unless a router or an approval has changed.
 func (rt *Service) follow(d roster.Diff) {
 	rt.Router.owners.Update(d)
-	if d.Before == nil || d.Touches((*roster.Member).Routing) {
+	if d.Before == nil || d.Touches((*roster.Member).Routing) || !d.Before.Policy().Approvals.Equal(d.After.Policy().Approvals) {
 		_ = rt.update(nil) // status tells of a failure
 	} else if slices.ContainsFunc(d.Members, func(c roster.MemberChange) bool { return c.Was != nil || c.Is.Guest != nil }) {
 		rt.refreshTunnel()

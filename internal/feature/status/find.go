@@ -58,7 +58,7 @@ func routedBy(r *roster.Roster, text string) string {
 	var narrowest netip.Prefix
 	routers := make(map[netip.Prefix][]string)
 	for _, m := range r.Routers() {
-		for _, p := range m.Routes().Prefixes {
+		for _, p := range r.Routes(m).Prefixes {
 			if routers[p] = append(routers[p], m.Name); p.Contains(addr) && p.Bits() > narrowest.Bits() {
 				narrowest = p
 			}

@@ -190,6 +190,7 @@ func (d *decoder) reach(in *pb.RosterReach) reach {
 
 func (d *decoder) policy(in *pb.RosterPolicy) Policy {
 	p := Policy{Source: string(in.Source), Names: map[string]identity.ID{}, Set: decodeStamp(in.Set), entry: decodeStamp(in.Entry)}
+	p.Approvals = d.approvals(in.Approvals)
 	for _, stamp := range in.Seen {
 		p.seen = append(p.seen, decodeStamp(stamp))
 	}

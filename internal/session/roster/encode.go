@@ -129,6 +129,7 @@ func (r reach) encode() *pb.RosterChange {
 
 func (p Policy) encode() *pb.RosterChange {
 	out := &pb.RosterPolicy{Source: []byte(p.Source), Names: map[string][]byte{}, Set: p.Set.encode(), Entry: p.entry.encode()}
+	out.Approvals = p.Approvals.encode()
 	for _, stamp := range p.seen {
 		out.Seen = append(out.Seen, &pb.RosterStamp{Epoch: stamp.Epoch, Seq: stamp.Seq})
 	}

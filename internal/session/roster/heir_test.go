@@ -47,7 +47,9 @@ func assertHeir(t *testing.T, n *node, old Member, id identity.ID) {
 	t.Helper()
 	heir, ok := n.Member(id)
 	require.True(t, ok, "the heir is no member")
-	traits := func(m Member) []any { return []any{m.Name, m.IPv4, m.IPv6, m.Tags, m.Person, m.Standing, m.Routes()} }
+	traits := func(m Member) []any {
+		return []any{m.Name, m.IPv4, m.IPv6, m.Tags, m.Person, m.Standing, Approvals{}.Routes(m)}
+	}
 	assert.Equal(t, traits(old), traits(heir))
 	assert.True(t, n.Removed(old.ID))
 	assert.Equal(t, id, n.Successor(old.ID))
@@ -93,7 +95,7 @@ func TestThePolicyFollowsAMachineThatIsRebuiltAgainAndAgain(t *testing.T) {
 	}
 	meet(a, door)
 	heir, _ := a.Member(id)
-	assert.Equal(t, []any{"db", db.IPv4, db.Tags, db.Standing, office}, []any{heir.Name, heir.IPv4, heir.Tags, heir.Standing, heir.Routes()})
+	assert.Equal(t, []any{"db", db.IPv4, db.Tags, db.Standing, office}, []any{heir.Name, heir.IPv4, heir.Tags, heir.Standing, Approvals{}.Routes(heir)})
 	assert.Equal(t, id, a.Policy().Names["db"])
 	assert.Len(t, heir.forerunners, MaxForerunners+1)
 	assert.False(t, a.team.admitted(db.ID), "checkpoints keep the first key's admission")

@@ -138,9 +138,9 @@ func TestRoutesNeedOfferAndApproval(t *testing.T) {
 	h := newHost(t, "10.200.0.0/16")
 	m := h.admit("router")
 	h.do(h.OfferRoutes(hostKey, m.ID, Routes{Prefixes: prefixes("192.168.2.0/24", "192.168.1.9/24"), Exit: true}, now))
-	assert.True(t, h.member(m).Routes().IsZero())
+	assert.True(t, h.Routes(h.member(m)).IsZero())
 	h.do(h.ApproveRoutes(hostKey, m.ID, Routes{Prefixes: prefixes("192.168.1.0/24", "192.168.3.0/24")}, now))
-	assert.Equal(t, Routes{Prefixes: prefixes("192.168.1.0/24")}, h.member(m).Routes())
+	assert.Equal(t, Routes{Prefixes: prefixes("192.168.1.0/24")}, h.Routes(h.member(m)))
 }
 
 func TestGuestsLeaveWithTheirGateway(t *testing.T) {

@@ -2,6 +2,7 @@ package roster
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -19,8 +20,9 @@ type Policy struct {
 	// Names has the member that each name in Source stood for when it was set.
 	// That member may since have been renamed or removed. The zero ID is for a machine
 	// that had yet to join: see [Roster.Awaited].
-	Names map[string]identity.ID
-	Set   Stamp // differs whenever the policy does
+	Names     map[string]identity.ID
+	Approvals Approvals // as Source has them
+	Set       Stamp     // differs whenever the policy does
 
 	// At level 2: the entry that set it, and how far its admin had read each chain.
 	entry Stamp
@@ -33,7 +35,7 @@ func (p Policy) Entry() Stamp { return cmp.Or(p.entry, p.Set) }
 // Same reports whether both were set by one change. The text is compared too, since
 // two copies of a host may have set different ones under one stamp.
 func (p Policy) Same(other Policy) bool {
-	return p.Set == other.Set && p.Source == other.Source && maps.Equal(p.Names, other.Names)
+	return p.Set == other.Set && p.Source == other.Source && maps.Equal(p.Names, other.Names) && p.Approvals.Equal(other.Approvals)
 }
 
 // OwnMachines is the word in a policy for the machines of the sender's user. No joiner may take it as a name.
@@ -69,21 +71,24 @@ func (r *Roster) SetPolicy(key identity.Key, source string, names []string, now 
 		}
 		bound[m.Name] = m.ID
 	}
-	return r.SetBoundPolicy(key, source, bound, now)
+	return r.SetBoundPolicy(key, Policy{Source: source, Names: bound}, now)
 }
 
-// SetBoundPolicy is SetPolicy, for names that are as in [Policy].
-func (r *Roster) SetBoundPolicy(key identity.Key, source string, names map[string]identity.ID, now time.Time) (*Roster, error) {
-	if len(source) > MaxPolicySize {
+// SetBoundPolicy is SetPolicy, for a policy that has been read, and whose names are bound.
+func (r *Roster) SetBoundPolicy(key identity.Key, p Policy, now time.Time) (*Roster, error) {
+	if len(p.Source) > MaxPolicySize {
 		return nil, fmt.Errorf("the policy has more than %d MiB; shorten it with groups and tags", MaxPolicySize>>20)
 	}
-	p := Policy{Source: source, Names: names, Set: r.nextStamp()}
-	for name := range names {
+	if len(p.Approvals) > 0 && r.Level() == Level1 {
+		return nil, errors.New("the first release would not heed the routes that this policy approves; raise the session's level")
+	}
+	p = Policy{Source: p.Source, Names: p.Names, Approvals: p.Approvals, Set: r.nextStamp()}
+	for name := range p.Names {
 		if p.Awaits(name) {
 			if err := checkName(name); err != nil {
 				return nil, fmt.Errorf("the policy names a machine that can never join: %w", err)
 			}
 		}
 	}
-	return r.commit(key, now, Event{Kind: EventPolicy, Detail: PolicyLabel(source)}, p.encode())
+	return r.commit(key, now, Event{Kind: EventPolicy, Detail: PolicyLabel(p.Source)}, p.encode())
 }

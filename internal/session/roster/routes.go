@@ -45,12 +45,6 @@ func (r Routes) String() string {
 // Routing reports whether any routes are offered or approved.
 func (m *Member) Routing() bool { return !m.Offered.IsZero() || !m.Approved.IsZero() }
 
-// Routes returns the routes in force: those both offered and approved.
-func (m Member) Routes() Routes {
-	prefixes := common(m.Offered.Prefixes, m.Approved.Prefixes)
-	return Routes{Prefixes: prefixes, Exit: m.Offered.Exit && m.Approved.Exit, NoNAT: common(prefixes, m.Offered.NoNAT)}
-}
-
 // common returns those of a that are in b.
 func common(a, b []netip.Prefix) (both []netip.Prefix) {
 	for _, prefix := range a {

@@ -31,7 +31,7 @@ func TestGolden(t *testing.T) {
 	db, _ := r.ByName("db")
 	assert.Equal(t, "10.200.0.2", db.IPv4.String())
 	assert.Equal(t, []string{"prod"}, db.Tags)
-	assert.Equal(t, Routes{Prefixes: prefixes("192.168.1.0/24"), Exit: true}, db.Routes())
+	assert.Equal(t, Routes{Prefixes: prefixes("192.168.1.0/24"), Exit: true}, r.Routes(db))
 	phone, _ := r.ByName("phone")
 	assert.Equal(t, &Guest{[32]byte{7}, db.ID}, phone.Guest)
 	assert.Equal(t, "rules", r.Policy().Source)

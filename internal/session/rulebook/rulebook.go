@@ -10,16 +10,23 @@ import (
 
 // Session returns r's members, for a policy whose names are bound like this.
 func Session(r *roster.Roster, names map[string]identity.ID) policy.Session {
-	s := policy.Session{Ranges: r.Ranges(), Members: make([]policy.Member, 0, r.Len()), Names: names}
+	return Under(r, roster.Policy{Names: names, Approvals: r.Policy().Approvals})
+}
+
+// Under returns r's members as they would be if p were set.
+func Under(r *roster.Roster, p roster.Policy) policy.Session {
+	s := policy.Session{Ranges: r.Ranges(), Members: make([]policy.Member, 0, r.Len()), Names: p.Names}
 	for m := range r.Members() {
-		s.Members = append(s.Members, Member(r, m))
+		s.Members = append(s.Members, routing(r, m, p.Approvals.Routes(m)))
 	}
 	return s
 }
 
 // Member returns one of r's members as a policy sees it.
-func Member(r *roster.Roster, m roster.Member) policy.Member {
-	routes := m.Routes()
+func Member(r *roster.Roster, m roster.Member) policy.Member { return routing(r, m, r.Routes(m)) }
+
+// routing is Member, for one that routes these.
+func routing(r *roster.Roster, m roster.Member, routes roster.Routes) policy.Member {
 	member := policy.Member{
 		ID: m.ID, Name: m.Name, IPv4: m.IPv4, IPv6: m.IPv6, Tags: m.Tags, Routes: routes.Prefixes, Sites: routes.NoNAT, Exit: routes.Exit,
 		User: m.Person.User, Groups: m.Person.Groups, NameGiven: r.Awaited(m),

@@ -2834,8 +2834,9 @@ type RosterPolicy struct {
 	Names  map[string][]byte      `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Set    *RosterStamp           `protobuf:"bytes,3,opt,name=set,proto3" json:"set,omitempty"`
 	// At level 2: the entry that set it, and how far its admin had read each chain.
-	Entry         *RosterStamp   `protobuf:"bytes,4,opt,name=entry,proto3" json:"entry,omitempty"`
-	Seen          []*RosterStamp `protobuf:"bytes,5,rep,name=seen,proto3" json:"seen,omitempty"`
+	Entry         *RosterStamp             `protobuf:"bytes,4,opt,name=entry,proto3" json:"entry,omitempty"`
+	Seen          []*RosterStamp           `protobuf:"bytes,5,rep,name=seen,proto3" json:"seen,omitempty"`
+	Approvals     map[string]*RosterRoutes `protobuf:"bytes,6,rep,name=approvals,proto3" json:"approvals,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"` // at level 2: what source approves, by tag
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2901,6 +2902,13 @@ func (x *RosterPolicy) GetEntry() *RosterStamp {
 func (x *RosterPolicy) GetSeen() []*RosterStamp {
 	if x != nil {
 		return x.Seen
+	}
+	return nil
+}
+
+func (x *RosterPolicy) GetApprovals() map[string]*RosterRoutes {
+	if x != nil {
+		return x.Approvals
 	}
 	return nil
 }
@@ -3111,7 +3119,7 @@ type InviteText_Server struct {
 
 func (x *InviteText_Server) Reset() {
 	*x = InviteText_Server{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[36]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3123,7 +3131,7 @@ func (x *InviteText_Server) String() string {
 func (*InviteText_Server) ProtoMessage() {}
 
 func (x *InviteText_Server) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[36]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3402,17 +3410,21 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05addrs\x18\x02 \x03(\tR\x05addrs\x12\x10\n" +
 	"\x03tcp\x18\x03 \x03(\tR\x03tcp\x12\x14\n" +
-	"\x05grant\x18\x04 \x01(\fR\x05grant\"\x96\x02\n" +
+	"\x05grant\x18\x04 \x01(\fR\x05grant\"\xaf\x03\n" +
 	"\fRosterPolicy\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\fR\x06source\x126\n" +
 	"\x05names\x18\x02 \x03(\v2 .tunneld.RosterPolicy.NamesEntryR\x05names\x12&\n" +
 	"\x03set\x18\x03 \x01(\v2\x14.tunneld.RosterStampR\x03set\x12*\n" +
 	"\x05entry\x18\x04 \x01(\v2\x14.tunneld.RosterStampR\x05entry\x12(\n" +
-	"\x04seen\x18\x05 \x03(\v2\x14.tunneld.RosterStampR\x04seen\x1a8\n" +
+	"\x04seen\x18\x05 \x03(\v2\x14.tunneld.RosterStampR\x04seen\x12B\n" +
+	"\tapprovals\x18\x06 \x03(\v2$.tunneld.RosterPolicy.ApprovalsEntryR\tapprovals\x1a8\n" +
 	"\n" +
 	"NamesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x89\x02\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1aS\n" +
+	"\x0eApprovalsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.tunneld.RosterRoutesR\x05value:\x028\x01\"\x89\x02\n" +
 	"\vRosterEvent\x12*\n" +
 	"\x05stamp\x18\x01 \x01(\v2\x14.tunneld.RosterStampR\x05stamp\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x12\n" +
@@ -3451,7 +3463,7 @@ func file_internal_wire_pb_roster_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_pb_roster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_pb_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_internal_wire_pb_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_internal_wire_pb_roster_proto_goTypes = []any{
 	(RosterAct_Kind)(0),       // 0: tunneld.RosterAct.Kind
 	(RosterDNS_Kind)(0),       // 1: tunneld.RosterDNS.Kind
@@ -3491,7 +3503,8 @@ var file_internal_wire_pb_roster_proto_goTypes = []any{
 	(*InviteText)(nil),        // 35: tunneld.InviteText
 	nil,                       // 36: tunneld.RosterTrust.ClaimsEntry
 	nil,                       // 37: tunneld.RosterPolicy.NamesEntry
-	(*InviteText_Server)(nil), // 38: tunneld.InviteText.Server
+	nil,                       // 38: tunneld.RosterPolicy.ApprovalsEntry
+	(*InviteText_Server)(nil), // 39: tunneld.InviteText.Server
 }
 var file_internal_wire_pb_roster_proto_depIdxs = []int32{
 	12, // 0: tunneld.RosterUpdate.records:type_name -> tunneld.RosterRecord
@@ -3551,14 +3564,16 @@ var file_internal_wire_pb_roster_proto_depIdxs = []int32{
 	17, // 54: tunneld.RosterPolicy.set:type_name -> tunneld.RosterStamp
 	17, // 55: tunneld.RosterPolicy.entry:type_name -> tunneld.RosterStamp
 	17, // 56: tunneld.RosterPolicy.seen:type_name -> tunneld.RosterStamp
-	17, // 57: tunneld.RosterEvent.stamp:type_name -> tunneld.RosterStamp
-	17, // 58: tunneld.RosterEvent.kept:type_name -> tunneld.RosterStamp
-	38, // 59: tunneld.InviteText.servers:type_name -> tunneld.InviteText.Server
-	60, // [60:60] is the sub-list for method output_type
-	60, // [60:60] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	38, // 57: tunneld.RosterPolicy.approvals:type_name -> tunneld.RosterPolicy.ApprovalsEntry
+	17, // 58: tunneld.RosterEvent.stamp:type_name -> tunneld.RosterStamp
+	17, // 59: tunneld.RosterEvent.kept:type_name -> tunneld.RosterStamp
+	39, // 60: tunneld.InviteText.servers:type_name -> tunneld.InviteText.Server
+	27, // 61: tunneld.RosterPolicy.ApprovalsEntry.value:type_name -> tunneld.RosterRoutes
+	62, // [62:62] is the sub-list for method output_type
+	62, // [62:62] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_pb_roster_proto_init() }
@@ -3596,7 +3611,7 @@ func file_internal_wire_pb_roster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_pb_roster_proto_rawDesc), len(file_internal_wire_pb_roster_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   37,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
