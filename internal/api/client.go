@@ -54,7 +54,7 @@ func (c Client) exchange(ctx context.Context, method, path string, body []byte) 
 	transport := http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", c.Socket)
+			return dial(ctx, c.Socket)
 		},
 	}
 	resp, err := transport.RoundTrip(req)
@@ -80,13 +80,10 @@ func (c Client) refusal(resp *http.Response, body []byte) error {
 	return refusal
 }
 
-// winsockRefused is WSAECONNREFUSED, which Go does not take for ECONNREFUSED.
-const winsockRefused = syscall.Errno(10061)
-
 // explain words a failure to reach the daemon.
 func (c Client) explain(err error) error {
 	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, winsockRefused):
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return Errorf(CodeNoDaemon, "no daemon is running at %s; start one with `sudo tunneld up`", c.Socket)
 	case errors.Is(err, fs.ErrPermission):
 		return Errorf(CodeDenied, "no permission to reach the daemon at %s; run the command with sudo", c.Socket)

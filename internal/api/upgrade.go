@@ -44,7 +44,7 @@ func (r StreamRoute[Req, Resp]) Open(ctx context.Context, c Client, req Req) (_ 
 	if err := checkLength(c.Socket); err != nil {
 		return nil, resp, err
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.Socket)
+	conn, err := dial(ctx, c.Socket)
 	if err != nil {
 		return nil, resp, c.explain(err)
 	}
