@@ -82,6 +82,7 @@ func (d *daemon) handle(l *api.Listener) {
 	d.handleSignIn(l)
 	d.handlePeople(l)
 	d.handleRoutes(l)
+	d.handleNames(l)
 	d.handleSettings(l)
 	d.handleUserspace(l)
 }

@@ -71,6 +71,7 @@ func (d *daemon) nodeConfig() node.Config {
 		LocalNetworks: d.Machine.LocalNetworks,
 		Kernel:        d.kernel,
 		DefaultRoute:  d.Machine.DefaultRoute,
+		DialTunnel:    d.dialInterface,
 		Resolver:      d.Machine.Resolver,
 		Software:      roster.Software{Version: d.Version},
 		Settings:      d.settings(),

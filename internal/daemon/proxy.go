@@ -108,13 +108,14 @@ func (d *daemon) reach(ctx context.Context, host string, port uint16) (splice.Co
 	if stack := d.Machine.Stack; stack != nil {
 		return n.Forward.Reach(ctx, stack.Dial, host, port)
 	}
-	return n.Forward.Reach(ctx, d.dialInterface, host, port)
+	dial := func(ctx context.Context, to netip.AddrPort) (net.Conn, error) { return d.dialInterface(ctx, "tcp", to) }
+	return n.Forward.Reach(ctx, dial, host, port)
 }
 
 // dialInterface leaves by the tunnel even where a route of the machine's is better.
-func (d *daemon) dialInterface(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+func (d *daemon) dialInterface(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
 	dialer := net.Dialer{Control: func(_, _ string, socket syscall.RawConn) error { return bindToDevice(socket, d.Interface) }}
-	return dialer.DialContext(ctx, "tcp", to.String())
+	return dialer.DialContext(ctx, network, to.String())
 }
 
 // reportMode adds to a status how apps here get into the tunnel.

@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -18,6 +19,7 @@ import (
 	"tunneld/internal/feature/metrics"
 	"tunneld/internal/feature/names"
 	"tunneld/internal/feature/routing"
+	"tunneld/internal/machine/dns"
 	"tunneld/internal/machine/portmap"
 	"tunneld/internal/machine/underlay"
 	"tunneld/internal/machine/userspace"
@@ -51,6 +53,9 @@ type Config struct {
 	OpenDevice func(addrs []netip.Prefix, mtu int) (wgtun.Device, error)
 	// DialLocal reaches the node's own virtual address; nil is [forward.DialKernel].
 	DialLocal forward.Dialer
+	// DialTunnel connects through the device, whatever the machine's routes say. With nil, no
+	// office's name server is reached.
+	DialTunnel dns.Dialer
 	// Listener, which may be nil, finds the listeners inside this process.
 	Listener forward.Listeners
 	// Userspace says that the device is no interface; see [Config.InUserspace].
@@ -78,7 +83,24 @@ func (c Config) InUserspace(stack *userspace.Stack) Config {
 	c.DialLocal = func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 		return stack.DialExposed(ctx, to.Port())
 	}
+	c.DialTunnel = func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+		if network == "udp" {
+			return stack.DialUDP(to)
+		}
+		return stack.Dial(ctx, to)
+	}
 	return c
+}
+
+// dialSelf reaches a name server at the node's own address. In userspace that may be an exposed port.
+func (c Config) dialSelf(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+	switch {
+	case !c.Userspace:
+		return underlay.Dial(ctx, network, to)
+	case network == "tcp" && c.Listener(to) == nil:
+		return c.DialLocal(ctx, to)
+	}
+	return c.DialTunnel(ctx, network, to)
 }
 
 func (c Config) withDefaults() Config {
@@ -86,6 +108,9 @@ func (c Config) withDefaults() Config {
 	c.Meter = cmp.Or(c.Meter, new(metrics.Meter))
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	c.Software.Level, c.Software.System = roster.MaxLevel, runtime.GOOS+"/"+runtime.GOARCH
+	if c.DialTunnel == nil {
+		c.DialTunnel = func(context.Context, string, netip.AddrPort) (net.Conn, error) { return nil, errors.ErrUnsupported }
+	}
 	if c.DialLocal == nil {
 		c.DialLocal = forward.DialKernel
 	}

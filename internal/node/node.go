@@ -118,7 +118,7 @@ func (n *Node) Status(ctx context.Context) api.Status {
 	return report
 }
 
-// Examine runs the node's checkers. It sends to servers, and never to peers.
+// Examine runs the node's checkers. It sends to servers, those of forwards included, and to no other peer.
 func (n *Node) Examine(ctx context.Context) []doctor.Finding {
 	return doctor.Run(ctx, append([]doctor.Checker{n.checkNetwork}, n.checkers...)...)
 }

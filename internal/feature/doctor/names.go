@@ -1,13 +1,10 @@
 package doctor
 
-import (
-	"fmt"
-
-	"tunneld/internal/machine/dns"
-)
+import "fmt"
 
 // Names is what is known of the machine's resolver.
 type Names struct {
+	Domain    string
 	Enabled   bool
 	Err       error // from setting names up, or if they are not enabled, from undoing that
 	DivertErr error // from taking stray lookups to the exit node
@@ -36,7 +33,7 @@ func (n Names) Findings() (found []Finding) {
 	}
 	if len(n.Numeric) > 0 {
 		name := n.Numeric[0]
-		warn(fmt.Sprintf("Write %s.%s, or on the host run `tunneld members rename %[1]s NAME`.", name, dns.Domain),
+		warn(fmt.Sprintf("Write %s.%s, or on the host run `tunneld members rename %[1]s NAME`.", name, n.Domain),
 			"Programs take the member's name %s for an address.", name)
 	}
 	return found

@@ -19,7 +19,7 @@ import (
 func FuzzLookups(f *testing.F) {
 	session := rig.New(f)
 	exit, user, other := session.Host, session.Join("user"), session.Join("other")
-	s := &Service{Config: Config{Exit: new(task.Watched[identity.ID]), IsExitFor: func(id identity.ID) bool { return id == user.ID }, Tasks: exit.Tasks}}
+	s := &Service{Config: Config{Roster: exit.Roster, Exit: new(task.Watched[identity.ID]), IsExitFor: func(id identity.ID) bool { return id == user.ID }, Tasks: exit.Tasks}}
 	s.local = func(_ context.Context, query *dns.Msg) (*dns.Msg, error) { return new(dns.Msg).SetReply(query), nil }
 	exit.Mux.Handle(lookupHeader, s.serveLookup)
 	seed, err := new(dns.Msg).SetQuestion("example.org.", 1).Pack()

@@ -3,15 +3,10 @@ package names
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"math"
-	"net/netip"
-	"strings"
-	"syscall"
 	"time"
 
-	"tunneld/identity"
 	"tunneld/internal/machine/dns"
 	"tunneld/mux"
 )
@@ -53,8 +48,17 @@ func (s *Service) serveLookup(stream *mux.Stream) {
 	defer s.lookups.Give(stream.Peer())
 	_ = stream.SetDeadline(time.Now().Add(2 * dns.Timeout)) // fails only with the stream
 	if query, err := readLookup(stream); err == nil {
-		_ = writeLookup(stream, dns.Respond(s.Tasks.Context(), query, s.forward)) // the asker has left
+		_ = writeLookup(stream, dns.Respond(s.Tasks.Context(), query, s.answerAsExit)) // the asker has left
 	}
+}
+
+// answerAsExit keeps this machine's way to an office's server to itself: the machine's
+// resolver may follow a forward, and the policy may not let the asker.
+func (s *Service) answerAsExit(ctx context.Context, query *dns.Msg) (*dns.Msg, error) {
+	if s.Roster.Current().ForwardOf(dns.Name(query)) != "" {
+		return nil, errDenied
+	}
+	return s.forward(ctx, query)
 }
 
 func writeLookup(stream *mux.Stream, message *dns.Msg) error {
@@ -75,31 +79,4 @@ func readLookup(stream *mux.Stream) (*dns.Msg, error) {
 	}
 	message := new(dns.Msg)
 	return message, message.Unpack(packed)
-}
-
-// Resolve is for a proxy, and returns at least one address. With an exit node chosen, no name is
-// looked up on this machine.
-func (s *Service) Resolve(ctx context.Context, host string) (addrs []netip.Addr, err error) {
-	if addr, err := netip.ParseAddr(host); err == nil {
-		return []netip.Addr{addr}, nil
-	}
-	name, ours := strings.CutSuffix(strings.TrimSuffix(strings.ToLower(host), "."), "."+dns.Domain)
-	if m, ok := s.Roster.Current().ByName(name); ok {
-		return []netip.Addr{m.IPv4}, nil
-	}
-	switch {
-	case ours || !strings.Contains(name, "."):
-	case s.Exit.Get() != identity.ID{}:
-		if addrs, err = dns.Addrs(ctx, s.askExit, name); err != nil {
-			return nil, fmt.Errorf("%w: the exit node did not look up %.80q: %w", syscall.ENETUNREACH, host, err)
-		}
-	case s.HasSubnets():
-		ctx, cancel := context.WithTimeout(ctx, dns.Timeout)
-		defer cancel()
-		addrs, _ = s.Lookup(ctx, name) // any failure leaves the name unknown
-	}
-	if len(addrs) == 0 {
-		return nil, fmt.Errorf("%w %.80q: `tunneld members` lists the members, and the internet takes an exit node", dns.ErrUnknownName, host)
-	}
-	return addrs, nil
 }

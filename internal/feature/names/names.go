@@ -1,12 +1,14 @@
-// Package names makes members' names resolve on a machine, and has an exit node
-// resolve all others.
+// Package names makes members' names and the session's records resolve on a machine. It
+// sends some domains to an office's server, and has an exit node resolve all others.
 package names
 
 import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +22,7 @@ import (
 	"tunneld/internal/session/ledger"
 	"tunneld/internal/session/roster"
 	"tunneld/mux"
+	"tunneld/policy"
 )
 
 const (
@@ -39,6 +42,7 @@ type Resolver interface {
 	Watch(ctx context.Context, changed func()) error
 	Forward(context.Context, *dns.Msg) (*dns.Msg, error)
 	AskSiblings(context.Context, *dns.Msg) *dns.Msg
+	SiblingFor(name string) (zone string, server netip.AddrPort)
 }
 
 // Config is what a Service needs.
@@ -54,24 +58,35 @@ type Config struct {
 	// While HasSubnets, a proxy's names go to Lookup, since one may be in a subnet.
 	HasSubnets func() bool
 	Lookup     func(ctx context.Context, name string) ([]netip.Addr, error)
-	Tasks      *task.Group
-	Log        *slog.Logger
+	// Online says who is, or returns nil if nobody can tell.
+	Online func(context.Context) map[identity.ID]bool
+	// Route and Rules say whether the tunnel leads to a forward's server. That is reached
+	// through the tunnel, at this member's own address, or on its LAN.
+	Route                         func(netip.Addr) (identity.ID, bool)
+	Rules                         func() *policy.Rules
+	DialTunnel, DialSelf, DialLAN dns.Dialer
+	Tasks                         *task.Group
+	Log                           *slog.Logger
 }
 
 // A Service makes members' names resolve on this machine.
 type Service struct {
 	Config
-	local, viaExit dns.Answerer              // for foreign names
-	lookups        quota.Counts[identity.ID] // that members have relayed through this exit node
-	ipv6           dns.Poll
-	stale          task.Signal
-	flush          chan chan struct{}
-	trouble        atomic.Pointer[doctor.Names]
+	local, viaExit, viaOffice dns.Answerer              // for foreign names
+	lookups                   quota.Counts[identity.ID] // that members have relayed through this exit node
+	ipv6                      dns.Poll
+	presence                  presence
+	failures                  failures
+	stale                     task.Signal
+	flush                     chan chan struct{}
+	trouble                   atomic.Pointer[doctor.Names]
 }
 
 // Start returns a Service that has had a moment to set the resolver up.
 func Start(cfg Config) *Service {
 	s := &Service{Config: cfg, stale: task.NewSignal(), flush: make(chan chan struct{})}
+	s.viaOffice, s.failures.last = dns.Bounded(s.askOffice), make(map[server]error)
+	s.Roster.Follow(s.follow)
 	if s.Resolver == nil {
 		return s
 	}
@@ -86,6 +101,13 @@ func Start(cfg Config) *Service {
 	})
 	s.Await()
 	return s
+}
+
+func (s *Service) follow(d roster.Diff) {
+	if d.Before != nil && (d.Before.Domain() != d.After.Domain() || !maps.EqualFunc(d.Before.Forwards(), d.After.Forwards(), slices.Equal)) {
+		s.failures.keep(serversOf(d.After))
+		s.Reapply()
+	}
 }
 
 // Reapply has the resolver set up again, in the background.
@@ -142,13 +164,14 @@ func (s *Service) run(ctx context.Context) {
 func (s *Service) apply(ctx context.Context, exclusive bool) error {
 	var stray dns.Answerer
 	if exclusive {
-		stray = s.viaExit
+		stray = s.answerStray
 	}
 	outcome := doctor.Names{Enabled: s.Enabled(), DivertErr: s.Resolver.Divert(stray)}
 	r := s.Roster.Current()
 	if self, member := r.Member(s.Roster.Self()); member && outcome.Enabled {
 		outcome.Err = s.Resolver.Apply(ctx, resolver.Plan{
-			Addr: self.IPv4, ReverseZones: dns.ReverseZones(r), Exclusive: exclusive, Answer: s.answer,
+			Addr: self.IPv4, Domain: r.Domain(), ReverseZones: dns.ReverseZones(r), Forwards: slices.Sorted(maps.Keys(r.Forwards())),
+			Exclusive: exclusive, Answer: s.answer,
 		})
 	} else {
 		outcome.Err = s.Resolver.Restore()
@@ -158,51 +181,32 @@ func (s *Service) apply(ctx context.Context, exclusive bool) error {
 	return errors.Join(outcome.Err, outcome.DivertErr)
 }
 
-func (s *Service) answer(ctx context.Context, query *dns.Msg) (*dns.Msg, error) {
-	own := s.ipv6.Lookup(ctx, s.Roster.Current(), query)
-	if own != nil && !dns.Unknown(own) {
-		return own, nil
-	}
-	if dns.MayNameMember(query) {
-		if theirs := s.Resolver.AskSiblings(ctx, query); theirs != nil {
-			return theirs, nil
-		}
-	}
-	if own != nil {
-		return own, nil
-	}
-	return s.forward(ctx, query)
+// Check finds what keeps names from working. It asks the servers of forwards.
+func (s *Service) Check(ctx context.Context) []doctor.Finding {
+	r := s.Roster.Current()
+	s.probe(ctx, r, serversOf(r))
+	return s.findings()
 }
 
-// forward resolves a foreign name. With an exit node chosen it asks nobody else,
-// whatever has become of that node.
-func (s *Service) forward(ctx context.Context, query *dns.Msg) (*dns.Msg, error) {
-	if s.Exit.Get() == (identity.ID{}) {
-		return s.local(ctx, query)
-	}
-	return s.viaExit(ctx, query)
+// Report repeats what is known of that, and asks nobody.
+func (s *Service) Report(_ context.Context, report *api.Status) {
+	report.Notices = append(report.Notices, doctor.Notices(s.findings())...)
 }
 
-// Check finds what keeps names from working.
-func (s *Service) Check(context.Context) []doctor.Finding {
+func (s *Service) findings() []doctor.Finding {
+	r := s.Roster.Current()
 	if s.Resolver == nil {
-		return nil
+		return s.forwardFindings(r)
 	}
 	var facts doctor.Names
 	if last := s.trouble.Load(); last != nil {
 		facts = *last
 	}
-	for m := range s.Roster.Current().Members() {
+	facts.Domain = r.Domain()
+	for m := range r.Members() {
 		if roster.IsNumber(m.Name) {
 			facts.Numeric = append(facts.Numeric, m.Name)
 		}
 	}
-	return facts.Findings()
-}
-
-// Report repeats the findings of Check.
-func (s *Service) Report(ctx context.Context, report *api.Status) {
-	for _, finding := range s.Check(ctx) {
-		report.Notices = append(report.Notices, finding.Text+" "+finding.Fix)
-	}
+	return append(facts.Findings(), s.forwardFindings(r)...)
 }

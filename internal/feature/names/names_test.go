@@ -22,7 +22,7 @@ func TestOneMemberCannotTakeAnExitNodesLookups(t *testing.T) {
 		var waiting atomic.Int64
 		answer := make(chan struct{})
 		defer close(answer)
-		s := &Service{Config: Config{Exit: new(task.Watched[identity.ID]), IsExitFor: func(identity.ID) bool { return true }, Tasks: exit.Tasks}}
+		s := &Service{Config: Config{Roster: exit.Roster, Exit: new(task.Watched[identity.ID]), IsExitFor: func(identity.ID) bool { return true }, Tasks: exit.Tasks}}
 		s.local = func(_ context.Context, query *dns.Msg) (*dns.Msg, error) {
 			waiting.Add(1)
 			<-answer

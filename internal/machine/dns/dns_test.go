@@ -20,7 +20,14 @@ var nas = roster.Member{Name: "nas", IPv4: netip.MustParseAddr("10.201.0.3"), IP
 
 type justNAS struct{}
 
-func (justNAS) ByName(name string) (roster.Member, bool)  { return nas, name == nas.Name }
+func (justNAS) Meaning(name string) (meaning roster.Meaning, exists bool) {
+	if name == nas.Name {
+		meaning.Members = []roster.Member{nas}
+	}
+	return meaning, name == nas.Name
+}
+
+func (justNAS) Domain() string                            { return roster.DefaultDomain }
 func (justNAS) ByAddr(a netip.Addr) (roster.Member, bool) { return nas, a == nas.IPv4 || a == nas.IPv6 }
 func (justNAS) Range4() netip.Prefix                      { return netip.MustParsePrefix("10.201.0.0/23") }
 func (justNAS) Range6() netip.Prefix                      { return netip.MustParsePrefix("fd00::/64") }
@@ -80,14 +87,14 @@ func TestLargeRepliesAreForwardedWholeAndTruncatedToFit(t *testing.T) {
 		return reply, nil
 	})
 	front := serve(t, Bounded(func(ctx context.Context, query *Msg) (*Msg, error) {
-		return Forward(ctx, []netip.AddrPort{failing.Addr(), upstream.Addr()}, query)
+		return Forward(ctx, Dial, []netip.AddrPort{failing.Addr(), upstream.Addr()}, query)
 	}))
 	query := ask("big.example.", wire.TypeA)
-	assert.True(t, exchangeOver(t.Context(), "udp", front.Addr(), query).Truncated)
-	assert.Len(t, exchangeOver(t.Context(), "tcp", front.Addr(), query).Answer, records)
-	assert.Len(t, exchangeOver(t.Context(), "udp", front.Addr(), query.SetEdns0(4096, false)).Answer, records)
+	assert.True(t, exchangeOver(t.Context(), Dial, "udp", front.Addr(), query).Truncated)
+	assert.Len(t, exchangeOver(t.Context(), Dial, "tcp", front.Addr(), query).Answer, records)
+	assert.Len(t, exchangeOver(t.Context(), Dial, "udp", front.Addr(), query.SetEdns0(4096, false)).Answer, records)
 	query.IsEdns0().SetVersion(1)
-	assert.Equal(t, wire.RcodeBadVers, exchangeOver(t.Context(), "udp", front.Addr(), query).Rcode)
+	assert.Equal(t, wire.RcodeBadVers, exchangeOver(t.Context(), Dial, "udp", front.Addr(), query).Rcode)
 }
 
 type outsider struct {

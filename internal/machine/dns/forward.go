@@ -1,8 +1,10 @@
 package dns
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -58,8 +60,16 @@ func Bounded(answer Answerer) Answerer {
 	}
 }
 
+// A Dialer connects by "udp" or "tcp".
+type Dialer func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error)
+
+// Dial is the Dialer that any program would use.
+func Dial(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, network, to.String())
+}
+
 // Forward asks servers in their order until one gives a verdict on the name.
-func Forward(ctx context.Context, servers []netip.AddrPort, query *Msg) (*Msg, error) {
+func Forward(ctx context.Context, dial Dialer, servers []netip.AddrPort, query *Msg) (*Msg, error) {
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -71,7 +81,7 @@ func Forward(ctx context.Context, servers []netip.AddrPort, query *Msg) (*Msg, e
 		var impatient <-chan time.Time
 		if len(servers) > 0 {
 			server, own := servers[0], query.Copy()
-			asking.Go(func() { replies <- exchange(ctx, server, own) })
+			asking.Go(func() { replies <- exchange(ctx, dial, server, own) })
 			servers, waiting, impatient = servers[1:], waiting+1, time.After(headStart)
 		}
 		select {
@@ -92,27 +102,34 @@ func Forward(ctx context.Context, servers []netip.AddrPort, query *Msg) (*Msg, e
 	return refusal, nil
 }
 
-// exchange returns one server's reply, whole if it can be had, or nil.
-func exchange(ctx context.Context, server netip.AddrPort, query *Msg) *Msg {
+// exchange returns one server's reply, whole if it can be had, or nil. It turns to TCP for a
+// long reply, and where UDP is refused.
+func exchange(ctx context.Context, dial Dialer, server netip.AddrPort, query *Msg) *Msg {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
 	query.Id = wire.Id()
-	reply := exchangeOver(ctx, "udp", server, query)
-	if reply != nil && reply.Truncated {
-		if whole := exchangeOver(ctx, "tcp", server, query); whole != nil {
-			return whole
-		}
+	if opt := query.IsEdns0(); opt != nil {
+		opt.SetUDPSize(min(opt.UDPSize(), maxUDP)) // fragments get lost
+	}
+	reply := exchangeOver(ctx, dial, "udp", server, query)
+	if reply == nil || reply.Truncated {
+		return cmp.Or(exchangeOver(ctx, dial, "tcp", server, query), reply)
 	}
 	return reply
 }
 
-func exchangeOver(ctx context.Context, network string, server netip.AddrPort, query *Msg) *Msg {
-	client := wire.Client{Net: network, Timeout: Timeout}
-	conn, err := client.DialContext(ctx, server.String())
+func exchangeOver(ctx context.Context, dial Dialer, network string, server netip.AddrPort, query *Msg) *Msg {
+	if ctx.Err() != nil {
+		return nil
+	}
+	conn, err := dial(ctx, network, server)
 	if err != nil {
 		return nil
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	reply, _, err := client.ExchangeWithConnContext(ctx, query, conn)
+	client := wire.Client{Timeout: Timeout}
+	reply, _, err := client.ExchangeWithConnContext(ctx, query, &wire.Conn{Conn: conn})
 	if err != nil && (reply == nil || !reply.Truncated) { // some servers cut a reply in mid-record
 		return nil
 	}

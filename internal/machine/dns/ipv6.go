@@ -73,10 +73,16 @@ type filteredMembers struct {
 	keepsIPv6 func(roster.Member) bool
 }
 
-func (s filteredMembers) ByName(name string) (roster.Member, bool) {
-	m, ok := s.Members.ByName(name)
-	if ok && !s.keepsIPv6(m) {
-		m.IPv6 = netip.Addr{}
+func (s filteredMembers) Meaning(name string) (roster.Meaning, bool) {
+	meaning, exists := s.Members.Meaning(name)
+	var asking sync.WaitGroup
+	for i, m := range meaning.Members {
+		asking.Go(func() {
+			if !s.keepsIPv6(m) {
+				meaning.Members[i].IPv6 = netip.Addr{}
+			}
+		})
 	}
-	return m, ok
+	asking.Wait()
+	return meaning, exists
 }

@@ -1,8 +1,9 @@
-// Package dns answers for the names of a session's members, and passes other
+// Package dns answers for a session's members and records, and passes other
 // questions on. It changes nothing on the machine; package resolver does that.
 package dns
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"slices"
@@ -13,14 +14,10 @@ import (
 	"tunneld/internal/session/roster"
 )
 
-// Domain holds the members' names.
-const Domain = roster.DefaultDomain
-
 // ErrUnknownName is the error of a name that has no address.
 var ErrUnknownName = errors.New("unknown name")
 
 const (
-	apex = Domain + "."
 	// Lifetimes in seconds. They are short because an answer costs nothing, and
 	// a member who has just joined should not stay unknown.
 	ttl         = 5
@@ -32,7 +29,8 @@ type Msg = wire.Msg
 
 // Members is the part of a roster that names come from.
 type Members interface {
-	ByName(string) (roster.Member, bool)
+	Domain() string
+	Meaning(name string) (roster.Meaning, bool)
 	ByAddr(netip.Addr) (roster.Member, bool)
 	Range4() netip.Prefix
 	Range6() netip.Prefix
@@ -53,13 +51,13 @@ func Lookup(members Members, query *Msg) *Msg {
 	}
 	reply.Authoritative, reply.RecursionAvailable = true, true
 	for _, record := range records {
-		if h := record.Header(); q.Qtype == h.Rrtype || q.Qtype == wire.TypeANY {
+		if h := record.Header(); q.Qtype == h.Rrtype || q.Qtype == wire.TypeANY || h.Rrtype == wire.TypeCNAME {
 			h.Name = q.Name // in the asker's letter case
 			reply.Answer = append(reply.Answer, record)
 		}
 	}
 	if len(reply.Answer) == 0 {
-		reply.Ns = []wire.RR{soa(zone)}
+		reply.Ns = []wire.RR{soa(members, zone)}
 	}
 	if !exists {
 		reply.Rcode = wire.RcodeNameError
@@ -72,21 +70,19 @@ func Unknown(reply *Msg) bool { return reply.Rcode == wire.RcodeNameError }
 
 // find returns the zone of a name, or "" if it is foreign, and its records.
 func find(members Members, name string, kind uint16) (zone string, records []wire.RR, exists bool) {
+	apex := members.Domain() + "."
 	if name == apex {
-		return apex, []wire.RR{soa(apex)}, true
+		return apex, []wire.RR{soa(members, apex)}, true
 	}
 	if wire.IsSubDomain(apex, name) {
-		m, ok := members.ByName(strings.TrimSuffix(name, "."+apex))
-		if !ok {
-			return apex, nil, false
-		}
-		return apex, addresses(m), true
+		meaning, exists := members.Meaning(strings.TrimSuffix(name, "."+apex))
+		return apex, recordsOf(meaning), exists
 	}
 	// A bare name gets only addresses, so that a member called "dev" leaves the
 	// top-level domain alone.
 	if wire.CountLabel(name) == 1 && (kind == wire.TypeA || kind == wire.TypeAAAA) {
-		if m, ok := members.ByName(strings.TrimSuffix(name, ".")); ok {
-			return apex, addresses(m), true
+		if meaning, _ := members.Meaning(strings.TrimSuffix(name, ".")); !meaning.IsZero() {
+			return apex, recordsOf(meaning), true
 		}
 	}
 	return findReverse(members, name)
@@ -97,11 +93,11 @@ func findReverse(members Members, name string) (zone string, records []wire.RR, 
 		if zone += "."; !wire.IsSubDomain(zone, name) {
 			continue
 		} else if name == zone {
-			return zone, []wire.RR{soa(zone)}, true
+			return zone, []wire.RR{soa(members, zone)}, true
 		}
 		addr, whole := parseReverse(name)
 		if m, ok := members.ByAddr(addr); ok {
-			return zone, []wire.RR{&wire.PTR{Hdr: header(wire.TypePTR), Ptr: m.Name + "." + apex}}, true
+			return zone, []wire.RR{&wire.PTR{Hdr: header(wire.TypePTR), Ptr: m.Name + "." + members.Domain() + "."}}, true
 		}
 		return zone, nil, !whole // part of an address may have members below it
 	}
@@ -131,11 +127,15 @@ func parseReverse(name string) (addr netip.Addr, whole bool) {
 
 // ReverseZones returns the domains that cover exactly the session's ranges.
 func ReverseZones(members Members) []string {
-	return append(reverseZones(members.Range4(), 8), reverseZones(members.Range6(), 4)...)
+	return append(ZonesOf(members.Range4()), ZonesOf(members.Range6())...)
 }
 
-// reverseZones splits a prefix at the next boundary between labels.
-func reverseZones(prefix netip.Prefix, labelBits int) (zones []string) {
+// ZonesOf returns the reverse zones of a prefix, which it splits at the next boundary between labels.
+func ZonesOf(prefix netip.Prefix) (zones []string) {
+	labelBits := 4
+	if prefix.Addr().Is4() {
+		labelBits = 8
+	}
 	bits := (prefix.Bits() + labelBits - 1) / labelBits * labelBits
 	for i := range 1 << (bits - prefix.Bits()) {
 		raw := prefix.Masked().Addr().AsSlice()
@@ -151,23 +151,50 @@ func header(kind uint16) wire.RR_Header {
 	return wire.RR_Header{Rrtype: kind, Class: wire.ClassINET, Ttl: ttl}
 }
 
-func addresses(m roster.Member) []wire.RR {
-	records := []wire.RR{&wire.A{Hdr: header(wire.TypeA), A: m.IPv4.AsSlice()}}
-	if m.IPv6.IsValid() {
-		records = append(records, &wire.AAAA{Hdr: header(wire.TypeAAAA), AAAA: m.IPv6.AsSlice()})
+func recordsOf(meaning roster.Meaning) (records []wire.RR) {
+	if meaning.Outside != "" {
+		return []wire.RR{&wire.CNAME{Hdr: header(wire.TypeCNAME), Target: meaning.Outside + "."}}
+	}
+	for _, addr := range meaning.Addresses() {
+		if addr.Is4() {
+			records = append(records, &wire.A{Hdr: header(wire.TypeA), A: addr.AsSlice()})
+		} else {
+			records = append(records, &wire.AAAA{Hdr: header(wire.TypeAAAA), AAAA: addr.AsSlice()})
+		}
 	}
 	return records
 }
 
-func soa(zone string) wire.RR {
+func soa(members Members, zone string) wire.RR {
 	return &wire.SOA{
 		Hdr: wire.RR_Header{Name: zone, Rrtype: wire.TypeSOA, Class: wire.ClassINET, Ttl: negativeTTL},
-		Ns:  apex, Mbox: "nobody.invalid.", Serial: 1, Refresh: 3600, Retry: 600, Expire: 86400, Minttl: negativeTTL,
+		Ns:  members.Domain() + ".", Mbox: "nobody.invalid.", Serial: 1, Refresh: 3600, Retry: 600, Expire: 86400, Minttl: negativeTTL,
 	}
 }
 
 // MayNameMember reports whether a query could be about a member of some session.
 func MayNameMember(query *Msg) bool {
 	q := query.Question[0]
-	return q.Qtype == wire.TypePTR || wire.CountLabel(q.Name) == 1 || wire.IsSubDomain(apex, q.Name)
+	return q.Qtype == wire.TypePTR || wire.CountLabel(q.Name) == 1 || roster.InDomain(Name(query), roster.DefaultDomain)
+}
+
+// Name returns the name that a query asks about, folded.
+func Name(query *Msg) string { return roster.FoldDomain(query.Question[0].Name) }
+
+// Complete adds to a reply of [Lookup] what foreign says of the name in another domain to
+// which it leads, if it does. C libraries do not ask again themselves.
+func Complete(ctx context.Context, query, reply *Msg, foreign Answerer) (*Msg, error) {
+	if len(reply.Answer) == 0 || query.Question[0].Qtype == wire.TypeCNAME {
+		return reply, nil
+	}
+	alias, ok := reply.Answer[0].(*wire.CNAME)
+	if !ok {
+		return reply, nil
+	}
+	rest, err := foreign(ctx, new(Msg).SetQuestion(alias.Target, query.Question[0].Qtype))
+	if err != nil {
+		return nil, err
+	}
+	reply.Rcode, reply.Answer, reply.Ns = rest.Rcode, append(reply.Answer, rest.Answer...), rest.Ns
+	return reply, nil
 }

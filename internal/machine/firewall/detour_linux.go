@@ -64,6 +64,9 @@ func StandIn(server netip.AddrPort) (*Detour, error) {
 		return all(family(unix.NFPROTO_IPV4), payload(expr.PayloadBaseNetworkHeader, offset, 4), compare(expr.CmpOpEq, server.Addr().AsSlice()...))
 	}
 	var queries, replies []rule
+	if !server.Addr().IsLoopback() { // a forward may lead to the name server that has the port
+		queries = append(queries, all(marked(), verdict(expr.VerdictAccept)))
+	}
 	for _, t := range transports {
 		queries = append(queries, all(at(destinationOffset4), named(expr.MetaKeyIIFNAME, "lo"), t.changePort(destinationPortOffset, portDNS, server.Port())))
 		replies = append(replies, all(at(sourceOffset4), t.changePort(sourcePortOffset, server.Port(), portDNS)))

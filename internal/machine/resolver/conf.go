@@ -1,11 +1,12 @@
 package resolver
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
 
-	"tunneld/internal/machine/dns"
+	"tunneld/internal/session/roster"
 )
 
 // An edit to resolv.conf is a block at the top, and a prefix on each line that
@@ -16,6 +17,8 @@ const (
 	blockStart  = "# tunneld: begin. `tunneld down` removes this block and restores the lines marked below.\n"
 	blockEnd    = "# tunneld: end\n"
 	daemonMark  = "# tunneld: daemon "
+	domainMark  = "# tunneld: domain " // these two follow their daemon's line
+	forwardMark = "# tunneld: forward "
 	createdMark = "# tunneld: there was no such file\n"
 	hiddenMark  = "#tunneld# "
 	exclusive   = " exclusive"
@@ -37,6 +40,26 @@ type conf struct {
 type entry struct {
 	addr      netip.Addr
 	exclusive bool
+	domain    string // empty for the default
+	forwards  []string
+}
+
+// zoneOf returns the narrowest of the daemon's own domain and forwards that holds a name, or "".
+func (e entry) zoneOf(name string) (narrowest string) {
+	for _, zone := range append([]string{e.domain}, e.forwards...) {
+		if len(zone) > len(narrowest) && roster.InDomain(name, zone) {
+			narrowest = zone
+		}
+	}
+	return narrowest
+}
+
+func (e *entry) readZone(line string) {
+	if domain, ok := strings.CutPrefix(line, domainMark); ok {
+		e.domain = strings.TrimSpace(domain)
+	} else if domain, ok := strings.CutPrefix(line, forwardMark); ok {
+		e.forwards = append(e.forwards, strings.TrimSpace(domain))
+	}
 }
 
 func parseConf(text string) (c conf) {
@@ -51,8 +74,10 @@ func parseConf(text string) (c conf) {
 		if value, ok := strings.CutPrefix(line, daemonMark); ok {
 			value, alone := strings.CutSuffix(strings.TrimSpace(value), exclusive)
 			if addr, err := netip.ParseAddr(value); err == nil {
-				c.daemons = append(c.daemons, entry{addr, alone})
+				c.daemons = append(c.daemons, entry{addr: addr, exclusive: alone})
 			}
+		} else if len(c.daemons) > 0 {
+			c.daemons[len(c.daemons)-1].readZone(line)
 		}
 	}
 	var original strings.Builder
@@ -118,7 +143,12 @@ func (c conf) render(hostname string) string {
 		}
 		rest.WriteString(line)
 	}
-	search = append([]string{dns.Domain}, remove(search, dns.Domain, ".")...)
+	var domains []string
+	for _, e := range c.daemons {
+		domain := cmp.Or(e.domain, roster.DefaultDomain)
+		domains = append(remove(domains, domain), domain)
+	}
+	search = slices.Concat(domains, remove(remove(search, domains...), "."))
 	return signature + blockStart + c.serverLines() + "search " + strings.Join(search, " ") + "\n" + options + blockEnd + rest.String()
 }
 
@@ -133,6 +163,12 @@ func (c conf) serverLines() string {
 			lines.WriteString(exclusive)
 		}
 		lines.WriteString("\n")
+		if e.domain != "" {
+			lines.WriteString(domainMark + e.domain + "\n")
+		}
+		for _, domain := range e.forwards {
+			lines.WriteString(forwardMark + domain + "\n")
+		}
 		if i < maxListed && e.exclusive == c.exclusive() {
 			lines.WriteString("nameserver " + e.addr.String() + "\n")
 		}

@@ -44,7 +44,22 @@ func TestAnExclusiveDaemonIsTheOnlyServer(t *testing.T) {
 
 	s := tempSystem(t)
 	require.NoError(t, os.WriteFile(s.file.path, []byte(text), 0o600))
-	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:53")}, s.Bypass())
+	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:53")}, s.Bypass("meet.example"))
+}
+
+func TestDaemonsListTheirDomainsAndForwards(t *testing.T) {
+	s, office := tempSystem(t), entry{addr: netip.MustParseAddr("127.107.255.255"), domain: "vpn.corp.example", forwards: []string{"corp.example", "lab"}}
+	text := parseConf(dhcp).with(office).with(entry{addr: s.loopback}).render("a")
+	assert.Contains(t, text, "search tunnel.internal vpn.corp.example lan\n")
+	assert.Equal(t, text, parseConf(text).render("a"))
+	assert.Equal(t, dhcp, parseConf(text).original)
+
+	require.NoError(t, os.WriteFile(s.file.path, []byte(text), 0o600))
+	zone, server := s.SiblingFor("nas.vpn.corp.example")
+	assert.Equal(t, "vpn.corp.example", zone)
+	assert.Equal(t, office.addr, server.Addr())
+	assert.NotEmpty(t, s.Bypass("Meet.corp.example."))
+	assert.Empty(t, s.Bypass("meet.xcorp.example"))
 }
 
 func tempSystem(t *testing.T) *System {

@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/godbus/dbus/v5"
-
-	"tunneld/internal/machine/dns"
 )
 
 const (
@@ -68,8 +67,8 @@ func (l link) call(ctx context.Context, method string, args ...any) error {
 }
 
 func (l link) set(ctx context.Context, plan Plan) error {
-	domains := []linkDomain{{Name: dns.Domain}}
-	for _, zone := range plan.ReverseZones {
+	domains := []linkDomain{{Name: plan.Domain}}
+	for _, zone := range slices.Concat(plan.ReverseZones, plan.Forwards) {
 		domains = append(domains, linkDomain{zone, true})
 	}
 	if plan.Exclusive {

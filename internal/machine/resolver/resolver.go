@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"tunneld/internal/machine/dns"
+	"tunneld/internal/session/roster"
 )
 
 // Path is where programs learn whom to ask.
@@ -34,11 +35,21 @@ var daemonRange = netip.MustParsePrefix("127.107.0.0/16")
 // A Plan is what a node wants of the machine's resolver.
 type Plan struct {
 	Addr         netip.Addr // the node's, on its interface
+	Domain       string
 	ReverseZones []string
+	Forwards     []string // further domains for which our server is asked
 	// Exclusive asks for every name, with no other server to fall back on.
 	Exclusive bool
 	// Answer must be the same from one Apply to the next, until Restore.
 	Answer dns.Answerer
+}
+
+func (p Plan) entry(addr netip.Addr) entry {
+	e := entry{addr: addr, exclusive: p.Exclusive, forwards: p.Forwards}
+	if p.Domain != roster.DefaultDomain {
+		e.domain = p.Domain
+	}
+	return e
 }
 
 // A System is one daemon's hold on the machine's resolver. Calls to Apply, Divert
@@ -49,9 +60,9 @@ type System struct {
 	loopback netip.Addr
 
 	server   atomic.Pointer[server]
-	diverted atomic.Pointer[server]     // takes stray lookups; see Divert
-	linked   bool                       // systemd-resolved has our settings
-	captor   atomic.Pointer[netip.Addr] // our server, while systemd-resolved sends it every name
+	diverted atomic.Pointer[server] // takes stray lookups; see Divert
+	linked   bool                   // systemd-resolved has our settings
+	captor   atomic.Pointer[entry]  // our server, while systemd-resolved sends it names
 }
 
 // New describes the resolver that the file at path configures, for the daemon
@@ -84,7 +95,7 @@ func (s *System) Apply(ctx context.Context, plan Plan) error {
 		return err
 	}
 	_ = s.deleteRecord(ctx) // it names the same server, and Restore tries again
-	return s.file.edit(func(c conf) conf { return c.with(entry{s.loopback, plan.Exclusive}) })
+	return s.file.edit(func(c conf) conf { return c.with(plan.entry(s.loopback)) })
 }
 
 // Restore undoes Apply, even that of an earlier daemon which was killed.
@@ -106,9 +117,7 @@ func (s *System) useResolved(ctx context.Context, plan Plan) error {
 			return err
 		}
 		s.linked = true
-		if s.captor.Store(nil); plan.Exclusive {
-			s.captor.Store(&plan.Addr)
-		}
+		s.captor.Store(new(plan.entry(plan.Addr)))
 		return l.set(ctx, plan)
 	})
 }
@@ -138,26 +147,40 @@ func (s *System) Forward(ctx context.Context, query *dns.Msg) (*dns.Msg, error) 
 	if err != nil {
 		return nil, err
 	}
-	return dns.Forward(ctx, onPort(c.earlier()...), query)
+	return dns.Forward(ctx, dns.Dial, onPort(c.earlier()...), query)
 }
 
 // AskSiblings asks this machine's other daemons, each of which has a session of
 // its own, for a member's name. It returns nil if none knows it.
 func (s *System) AskSiblings(ctx context.Context, query *dns.Msg) *dns.Msg {
 	_, c, _ := s.file.read()
-	reply, err := dns.Forward(ctx, onPort(c.after(s.loopback)...), query)
+	reply, err := dns.Forward(ctx, dns.Dial, onPort(c.after(s.loopback)...), query)
 	if err != nil || !reply.Authoritative {
 		return nil
 	}
 	return reply
 }
 
-// Bypass returns the servers for tunneld's own lookups while all others go
+// SiblingFor returns the narrowest domain or forward of another daemon on this machine that
+// holds a name, and that daemon's server. The zone is empty if there is none.
+func (s *System) SiblingFor(name string) (zone string, server netip.AddrPort) {
+	_, c, _ := s.file.read()
+	later := c.after(s.loopback)
+	for _, e := range c.daemons {
+		if theirs := e.zoneOf(name); len(theirs) > len(zone) && slices.Contains(later, e.addr) {
+			zone, server = theirs, netip.AddrPortFrom(e.addr, dns.Port)
+		}
+	}
+	return zone, server
+}
+
+// Bypass returns the servers for tunneld's own lookup of a host while others' would go
 // through the tunnel, and otherwise none.
-func (s *System) Bypass() []netip.AddrPort {
+func (s *System) Bypass(host string) []netip.AddrPort {
 	_, c, _ := s.file.read()
 	captor, diverted := s.captor.Load(), s.diverted.Load()
-	if captor == nil && diverted == nil && !c.exclusive() {
+	takes := func(e entry) bool { return e.exclusive || e.zoneOf(roster.FoldDomain(host)) != "" }
+	if diverted == nil && !slices.ContainsFunc(c.daemons, takes) && (captor == nil || !takes(*captor)) {
 		return nil
 	}
 	servers := c.earlier()
@@ -165,7 +188,7 @@ func (s *System) Bypass() []netip.AddrPort {
 		servers = nameservers(string(uplinks))
 	}
 	if captor != nil {
-		servers = remove(servers, *captor)
+		servers = remove(servers, captor.addr)
 	}
 	// A forwarder on this machine is diverted too, so ask whom it would have asked.
 	if diverted != nil && !slices.ContainsFunc(servers, func(addr netip.Addr) bool { return !addr.IsLoopback() }) {

@@ -12,18 +12,24 @@ import (
 const nameServerTimeout = 3 * time.Second
 
 // WithNameServers returns a network whose lookups go straight to the given
-// servers, at times when there are any. The machine's resolver may depend on the
+// servers, where there are any for that host. The machine's resolver may depend on the
 // tunnel, and the tunnel on these lookups. Only the [System] is affected.
-func WithNameServers(network Network, servers func() []netip.AddrPort) Network {
+func WithNameServers(network Network, servers func(host string) []netip.AddrPort) Network {
 	if s, ok := network.(*system); ok && s.resolver.Dial != nil {
 		return bypass{s, servers}
 	}
 	return network
 }
 
+// Dial connects by the machine's own network, whatever the tunnel's routes say.
+func Dial(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+	dialer := net.Dialer{Control: markSocket}
+	return dialer.DialContext(ctx, network, to.String())
+}
+
 type bypass struct {
 	*system
-	servers func() []netip.AddrPort
+	servers func(host string) []netip.AddrPort
 }
 
 // asking returns the system as it would be with one name server.
@@ -37,7 +43,7 @@ func (b bypass) asking(server netip.AddrPort) *system {
 }
 
 func (b bypass) Resolve(ctx context.Context, host string) (addrs []netip.Addr, err error) {
-	servers := b.servers()
+	servers := b.servers(host)
 	if len(servers) == 0 {
 		return b.system.Resolve(ctx, host)
 	}
@@ -53,7 +59,8 @@ func (b bypass) Resolve(ctx context.Context, host string) (addrs []netip.Addr, e
 }
 
 func (b bypass) DialTCP(ctx context.Context, address string) (conn net.Conn, err error) {
-	servers := b.servers()
+	host, _, _ := net.SplitHostPort(address) // the dial says what is wrong with it
+	servers := b.servers(host)
 	if len(servers) == 0 {
 		return b.system.DialTCP(ctx, address)
 	}

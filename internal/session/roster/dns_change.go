@@ -75,9 +75,22 @@ func (r *Roster) readTargets(own string, texts []string) (targets []Target, _ er
 	return targets, nil
 }
 
+// ReadServers reads a forward's servers as people type them.
+func (r *Roster) ReadServers(texts []string) ([]Target, error) {
+	servers, err := r.readTargets("", texts)
+	for i, t := range servers {
+		if t.Name != "" && !r.nameInUse(t.Name) {
+			return nil, fmt.Errorf("%s is a record; give the server's address, or a member's name", t.Name)
+		} else if t.Port == dnsPort {
+			servers[i].Port = 0
+		}
+	}
+	return servers, err
+}
+
 // SetForward sends the names under some domains to servers, which are as people type them.
 func (r *Roster) SetForward(key identity.Key, domains, servers []string, now time.Time) (*Roster, error) {
-	targets, err := r.readTargets("", servers)
+	targets, err := r.ReadServers(servers)
 	if err != nil {
 		return nil, err
 	}
@@ -86,14 +99,9 @@ func (r *Roster) SetForward(key identity.Key, domains, servers []string, now tim
 		if InDomain(domain, r.Domain()) {
 			return nil, fmt.Errorf("that forward would loop, since members answer for all of %s themselves; `tunneld dns add` makes names there", r.Domain())
 		}
-		for i, t := range targets {
-			switch {
-			case InDomain(t.Outside, domain):
+		for _, t := range targets {
+			if InDomain(t.Outside, domain) {
 				return nil, fmt.Errorf("that forward would loop, since it takes the forward to find %s; give the server's address", t.Outside)
-			case t.Name != "" && !r.nameInUse(t.Name):
-				return nil, fmt.Errorf("%s is a record; give the server's address, or a member's name", t.Name)
-			case t.Port == dnsPort:
-				targets[i].Port = 0
 			}
 		}
 		entries = append(entries, dnsEntry{dnsKey: dnsKey{pb.RosterDNS_FORWARD, domain}, targets: targets})

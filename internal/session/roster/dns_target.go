@@ -123,6 +123,21 @@ func (m Meaning) IsZero() bool {
 	return len(m.Members)+len(m.Tags)+len(m.Addrs) == 0 && m.Outside == ""
 }
 
+// Addresses returns those of the members and the plain ones, each once.
+func (m Meaning) Addresses() (addrs []netip.Addr) {
+	var all []netip.Addr
+	for _, member := range m.Members {
+		all = append(all, member.IPv4, member.IPv6)
+	}
+	seen := map[netip.Addr]bool{{}: true}
+	for _, addr := range append(all, m.Addrs...) {
+		if !seen[addr] {
+			seen[addr], addrs = true, append(addrs, addr)
+		}
+	}
+	return addrs
+}
+
 // Meaning follows a relative name through any aliases. A name that only has records
 // below it exists too.
 func (r *Roster) Meaning(name string) (meaning Meaning, exists bool) {
