@@ -28,10 +28,6 @@ func TestTunnelCountsWhatItDrops(t *testing.T) {
 	})
 }
 
-func TestFullInboxSaysHowManyItDropped(t *testing.T) {
-	assert.Equal(t, 3, newInbox().put(nil, make([][]byte, maxInboxDatagrams+3)...))
-}
-
 func TestOnlyUnicastCountsAsRefused(t *testing.T) {
 	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
 		refused := 0

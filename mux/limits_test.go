@@ -11,12 +11,10 @@ import (
 	"github.com/quic-go/quic-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.zx2c4.com/wireguard/conn"
-	"golang.zx2c4.com/wireguard/device"
 
 	"tunneld/identity"
 	"tunneld/internal/base/tally"
-	"tunneld/internal/base/wgshim"
+	"tunneld/internal/wire/offload"
 	"tunneld/internal/wire/pb"
 )
 
@@ -113,49 +111,15 @@ func FuzzLink(f *testing.F) {
 	})
 }
 
-func TestTheInboxIsBoundedInBytes(t *testing.T) {
+func TestTheInboxIsBounded(t *testing.T) {
 	const size = 32 << 10
-	in, datagram := newInbox(), make([]byte, size)
-	for i := range maxInboxBytes/size + 1 {
-		require.Equal(t, i*size/maxInboxBytes, in.put(nil, datagram))
-	}
-}
-
-func TestTheInboxBorrowsFewLargeBuffers(t *testing.T) {
-	in := newInbox()
-	in.setOpen(true)
-	flood := slices.Repeat([][]byte{make([]byte, maxKeptSlotSize+1)}, maxInboxDatagrams)
-	kept := len(flood) - in.put(nil, flood...)
-	assert.LessOrEqual(t, kept*device.MaxMessageSize, 10<<20)
-
-	for range kept {
-		_, err := in.take(batch{bufs: flood[:1], sizes: make([]int, 1), from: make([]conn.Endpoint, 1)})
-		require.NoError(t, err)
-	}
-	assert.Zero(t, in.bytes)
-}
-
-func TestABatchHasOneKeepaliveOfEachPeer(t *testing.T) {
-	const keepalive, data = device.MessageKeepaliveSize, 100
-	b := newBind(&Tunnel{device: &filteredDevice{inbound: wgshim.NewWindow(nil)}})
-	b.inbox.setOpen(true)
-	var flooder, other endpoint
-	message := append([]byte{device.MessageTransportType}, make([]byte, data-1)...)
-	b.inbox.put(&other, message[:keepalive])
-	b.inbox.put(&flooder, message[:keepalive], message[:keepalive], message, message[:keepalive])
-
-	bufs, sizes := make([][]byte, receiveBatch), make([]int, receiveBatch)
-	for i := range bufs {
-		bufs[i] = make([]byte, 2*data)
-	}
-	n, err := b.receive(bufs, sizes, make([]conn.Endpoint, receiveBatch))
-	require.NoError(t, err)
-	assert.Equal(t, []int{keepalive, 0, 0, data, keepalive}, sizes[:n])
+	assert.Len(t, new(inbox).put(origin{}, slices.Repeat([][]byte{make([]byte, size)}, maxInboxBytes/size+1)), 1)
+	assert.Len(t, new(inbox).put(origin{}, make([][]byte, maxInboxDatagrams+3)), 3)
 }
 
 func TestHeldPacketsAreBoundedInBytes(t *testing.T) {
 	tunnel := &Tunnel{counters: new(tally.Counters), heldBytes: maxHeldBytes}
-	tunnel.hold(identity.ID{}, []byte{0x45})
+	tunnel.hold(identity.ID{}, 0, &offload.Frame{Packet: []byte{0x45}})
 	assert.EqualValues(t, 1, tunnel.counters.Drops[tally.HoldFull].Load())
 }
 

@@ -58,11 +58,6 @@ type Config struct {
 	Log      *slog.Logger
 }
 
-// A packetSink takes WireGuard's datagrams. It borrows them and never blocks.
-type packetSink interface {
-	deliver(from identity.ID, datagrams [][]byte)
-}
-
 // A Mux is one node's end of all its links. It is safe for concurrent use.
 type Mux struct {
 	cfg       Config
@@ -70,7 +65,7 @@ type Mux struct {
 	conn      *packetConn
 	transport *quic.Transport
 	handlers  handlers
-	sink      atomic.Pointer[packetSink]
+	tunnel    atomic.Pointer[Tunnel]
 
 	ctx    context.Context // cancelled, under mu, by Close
 	cancel context.CancelCauseFunc
@@ -109,7 +104,7 @@ func New(cfg Config) (*Mux, error) {
 
 // Deliver takes datagrams from a peer. It borrows them and never blocks.
 func (m *Mux) Deliver(from identity.ID, datagrams [][]byte) {
-	start := 0 // of the current run of WireGuard datagrams
+	start := 0 // of the current run of the Tunnel's datagrams
 	for i, d := range datagrams {
 		if len(d) > 0 && wire.Type(d[0]).WireGuard() {
 			continue
@@ -124,8 +119,8 @@ func (m *Mux) Deliver(from identity.ID, datagrams [][]byte) {
 }
 
 func (m *Mux) deliverPackets(from identity.ID, run [][]byte) {
-	if sink := m.sink.Load(); len(run) > 0 && sink != nil && *sink != nil {
-		(*sink).deliver(from, run)
+	if t := m.tunnel.Load(); len(run) > 0 && t != nil {
+		t.deliver(from, run)
 	}
 }
 
@@ -134,9 +129,6 @@ func (m *Mux) refused() {
 		m.cfg.Refused()
 	}
 }
-
-// setPacketSink says where WireGuard's datagrams go. Nil drops them.
-func (m *Mux) setPacketSink(sink packetSink) { m.sink.Store(&sink) }
 
 // Reset is for a peer that has restarted. It ends the link and any dial in
 // progress, and waiting calls to Open dial again. It does not block.

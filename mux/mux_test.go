@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"tunneld/identity"
+	"tunneld/internal/base/tally"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -238,19 +239,13 @@ func TestWhoGetsNoLink(t *testing.T) {
 	})
 }
 
-type runLengths []int
-
-func (r *runLengths) deliver(_ identity.ID, run [][]byte) { *r = append(*r, len(run)) }
-
-func TestDeliverPassesPacketsInRuns(t *testing.T) {
+func TestDeliverSortsPacketsFromOtherDatagrams(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, b := newTestNet(t).pair()
-		var runs runLengths
-		a.setPacketSink(&runs)
-		a.Deliver(b.self, [][]byte{{4}, {1}, {0x40}, {}, {4}, {0x20}, {4}, {4}, {2}})
-		assert.Equal(t, runLengths{2, 1, 3}, runs)
+		a, b := tunnelPair(t)
+		a.mux.Deliver(b.key.ID(), [][]byte{{4}, {1}, {0x40}, {}, {4}, {0x20}, {4}, {4}, {2}})
+		assert.Equal(t, 6, a.drops(tally.NoKeys))
 
 		packets := [][]byte{{4}, {4}}
-		assert.Zero(t, testing.AllocsPerRun(100, func() { runs = runs[:0]; a.Deliver(b.self, packets) }))
+		assert.Zero(t, testing.AllocsPerRun(100, func() { a.mux.Deliver(b.key.ID(), packets) }))
 	})
 }

@@ -99,13 +99,18 @@ func (hs *handlers) find(offer Header) (agreed Header, found handler, err error)
 // caller speaks, and [Stream.Header] has the one agreed. The context bounds only
 // the opening.
 func (m *Mux) Open(ctx context.Context, peer identity.ID, h Header) (*Stream, error) {
+	return m.open(ctx, peer, h, func(*Stream) {})
+}
+
+// open calls early to write what need not wait for the answer, on each stream that it tries.
+func (m *Mux) open(ctx context.Context, peer identity.ID, h Header, early func(*Stream)) (*Stream, error) {
 	if peer == m.self {
 		return nil, errors.New("a node cannot open a stream to itself")
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, openTimeout, ErrUnreachable)
 	defer cancel()
 	for ctx.Err() == nil {
-		s, err := m.tryOpen(ctx, peer, h)
+		s, err := m.tryOpen(ctx, peer, h, early)
 		switch {
 		case err == nil:
 			return s, nil
@@ -118,7 +123,7 @@ func (m *Mux) Open(ctx context.Context, peer identity.ID, h Header) (*Stream, er
 	return nil, context.Cause(ctx)
 }
 
-func (m *Mux) tryOpen(ctx context.Context, peer identity.ID, h Header) (*Stream, error) {
+func (m *Mux) tryOpen(ctx context.Context, peer identity.ID, h Header, early func(*Stream)) (*Stream, error) {
 	l, err := m.linkTo(ctx, peer)
 	if err != nil {
 		return nil, err
@@ -131,7 +136,7 @@ func (m *Mux) tryOpen(ctx context.Context, peer identity.ID, h Header) (*Stream,
 	}
 	s := newStream(l, q, h, true)
 	stop := context.AfterFunc(ctx, func() { s.Abort(CodeClosed, "") })
-	err = s.request()
+	err = s.request(early)
 	if err == nil {
 		err = l.awaitChoice(ctx)
 	}
@@ -150,12 +155,13 @@ func (m *Mux) tryOpen(ctx context.Context, peer identity.ID, h Header) (*Stream,
 func (s *Stream) handOver() { s.started.Store(s.header.Kind != Packets) }
 
 // request sends the header and takes the answer.
-func (s *Stream) request() error {
+func (s *Stream) request(early func(*Stream)) error {
 	h := s.header
 	frame := marshalFrame(&pb.StreamHeader{Kind: uint32(h.Kind), Method: sanitize(string(h.Method)), Version: h.Version, Level: s.link.mux.cfg.Level})
 	if _, err := s.quic.Write(frame); err != nil {
 		return s.translate(err)
 	}
+	early(s)
 	var answer pb.StreamAnswer
 	if err := readFrame(s.quic, &answer); err != nil {
 		return s.translate(err)

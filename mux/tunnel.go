@@ -11,6 +11,8 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/base/tally"
+	"tunneld/internal/base/task"
+	"tunneld/internal/wire/offload"
 )
 
 // A Router says which addresses belong to which peer. Its methods are called
@@ -25,10 +27,9 @@ type Router interface {
 	Branched(dst netip.Addr) bool
 }
 
-// A StandbyRouter is a Router that lets several peers send from one address, as the
+// A standbyRouter is a Router that lets several peers send from one address, as the
 // routers of a subnet without NAT may.
-type StandbyRouter interface {
-	Router
+type standbyRouter interface {
 	// Accepts reports whether peer may send from src, though Route does not give src to
 	// it. It is asked only about a packet that peer has sealed, and must not block.
 	// Route may give src to peer from then on.
@@ -44,83 +45,127 @@ type Filter interface {
 
 // TunnelConfig is what a Tunnel needs. All fields are required.
 type TunnelConfig struct {
-	// Device belongs to the Tunnel, even if NewTunnel fails. If it has a File,
-	// the Tunnel sets that file's read deadline to interrupt Read.
+	// Device belongs to the Tunnel, even if NewTunnel fails.
 	Device tun.Device
 	Router Router
 	Filter Filter
 }
 
-var packetsHeader = Header{Kind: Packets, Method: "ip", Version: 1}
+// The versions differ in where their keys come from: see [wireGuardKeying] and [streamKeying].
+var (
+	wireGuardHeader = Header{Kind: Packets, Method: "ip", Version: 1}
+	packetsHeader   = Header{Kind: Packets, Method: "ip", Version: 2}
+)
 
-// A Tunnel carries IP packets between a device and peers, sealed by WireGuard.
-// It opens a packets stream to a peer when there is first something to send.
+// A Tunnel carries sealed IP packets between a device and peers. It opens a packets
+// stream to a peer when there is first something to send.
+//
+// Each of the device's queues has a [sender] and a [receiver].
 type Tunnel struct {
-	mux      *Mux
-	router   Router
-	counters *tally.Counters
-	device   *filteredDevice
-	bind     *bind
-	engine   *engine
+	mux       *Mux
+	header    Header // the highest version that it speaks
+	router    Router
+	filter    Filter
+	counters  *tally.Counters
+	device    tun.Device
+	runs      offload.Runs // what the device takes
+	receivers []*receiver
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup // the peers' goroutines
+	branch     atomic.Pointer[Branch]
+	branchWake task.Signal
+	readBranch sync.Once
+
+	tasks       *task.Group
+	closeDevice func() error
+	done        chan struct{}
 
 	mu        sync.RWMutex
 	peers     map[identity.ID]*tunnelPeer
+	woken     int // peers so far
 	heldBytes int
-	releasing []*tunnelPeer // peers whose held packets can now be sent
-	releases  atomic.Bool   // whether there are any
 }
 
 // NewTunnel starts carrying packets over m, which can have only one Tunnel.
-func NewTunnel(m *Mux, c TunnelConfig) (*Tunnel, error) {
-	t := &Tunnel{mux: m, router: c.Router, counters: m.cfg.Counters, peers: make(map[identity.ID]*tunnelPeer)}
-	t.ctx, t.cancel = context.WithCancel(context.Background())
-	t.device = newFilteredDevice(t, c.Device, c.Filter)
-	t.bind = newBind(t)
-	var err error
-	if t.engine, err = newEngine(t.device, t.bind, c.Router, t.counters, m.cfg.Log); err != nil {
-		return nil, err
+func NewTunnel(m *Mux, c TunnelConfig) (*Tunnel, error) { return newTunnel(m, c, packetsHeader), nil }
+
+func newTunnel(m *Mux, c TunnelConfig, highest Header) *Tunnel {
+	t := &Tunnel{
+		mux: m, header: highest, router: c.Router, filter: c.Filter, counters: m.cfg.Counters, device: c.Device,
+		branchWake: task.NewSignal(), tasks: task.NewGroup(context.Background()), closeDevice: sync.OnceValue(c.Device.Close),
+		done: make(chan struct{}), peers: make(map[identity.ID]*tunnelPeer),
 	}
-	m.setPacketSink(t.bind)
-	m.Handle(packetsHeader, t.accept)
-	return t, nil
+	device, blocks := framesOf(c.Device)
+	t.runs = device.Runs()
+	queues := device.Queues()
+	for _, q := range queues {
+		t.receivers = append(t.receivers, newReceiver(t, q, blocks))
+	}
+	var senders sync.WaitGroup
+	for lane, q := range queues {
+		t.tasks.Go(t.receivers[lane].run)
+		senders.Go(func() {
+			newSender(t, lane).run(q)
+			_ = t.closeDevice() // Close returns the error
+		})
+	}
+	go func() {
+		for range c.Device.Events() { // some devices wait until theirs are taken
+		}
+	}()
+	go func() {
+		senders.Wait()
+		t.tasks.Stop()
+		close(t.done)
+	}()
+	m.tunnel.Store(t)
+	m.Handle(wireGuardHeader, t.accept)
+	m.Handle(highest, t.accept)
+	return t
 }
 
 // Refresh applies a change in the Router's answers, and ends the exchange with
 // peers that no longer have a prefix. Its cost grows only with the peers in use.
 func (t *Tunnel) Refresh() {
-	t.engine.refresh()
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	for id, p := range t.peers {
 		if len(t.router.Prefixes(id)) == 0 {
-			p.interrupt()
+			p.wake.Notify()
 		}
 	}
 }
 
 // Done is closed once the Tunnel has stopped: after Close, or because the
 // device was taken away.
-func (t *Tunnel) Done() <-chan struct{} { return t.engine.wg.Wait() }
+func (t *Tunnel) Done() <-chan struct{} { return t.done }
 
 // Close ends every packets stream and closes the device.
 func (t *Tunnel) Close() error {
-	err := t.device.Close()
-	t.stopPeers()
-	t.engine.wg.Close()
+	err := t.closeDevice()
+	t.tasks.Stop()
+	<-t.done
 	return err
 }
 
-// stopPeers must come before WireGuard closes, which it cannot safely do while
-// it is being asked to send.
-func (t *Tunnel) stopPeers() {
-	t.mu.Lock()
-	t.cancel()
-	t.mu.Unlock()
-	t.running.Wait()
+func (t *Tunnel) closed() bool { return t.tasks.Context().Err() != nil }
+
+// A route is where an address leads. It is kept for one batch, whose packets mostly share it.
+type route struct {
+	addr   netip.Addr
+	routed bool
+	id     identity.ID
+}
+
+// find reports whether addr belongs to another node, whose ID is then in r.
+func (r *route) find(t *Tunnel, addr netip.Addr) bool {
+	if addr != r.addr {
+		*r = route{addr: addr}
+		if addr.IsValid() {
+			r.id, r.routed = t.router.Route(addr)
+			r.routed = r.routed && r.id != t.mux.self
+		}
+	}
+	return r.routed
 }
 
 // peer returns nil if id is idle.
@@ -133,14 +178,15 @@ func (t *Tunnel) peer(id identity.ID) *tunnelPeer {
 // wakeLocked returns id's peer, which it starts if need be, or nil once the
 // Tunnel is closed.
 func (t *Tunnel) wakeLocked(id identity.ID) *tunnelPeer {
-	if t.ctx.Err() != nil {
+	if t.closed() {
 		return nil
 	}
 	p := t.peers[id]
 	if p == nil {
-		p = newTunnelPeer(t, id)
+		p = newTunnelPeer(t, id, t.woken)
+		t.woken++
 		t.peers[id] = p
-		t.running.Go(p.run)
+		t.tasks.Go(p.run)
 	}
 	return p
 }

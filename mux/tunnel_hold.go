@@ -6,6 +6,8 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/base/tally"
+	"tunneld/internal/wire/offload"
+	"tunneld/internal/wire/seal"
 )
 
 // Limits on the packets that wait for a peer's keys. Later ones are dropped.
@@ -16,77 +18,74 @@ const (
 )
 
 type heldPacket struct {
-	data    []byte
+	offload.Frame
+	lane    uint8
 	expires time.Time
 }
 
-// hold keeps a copy of a packet for a peer that is not ready for it.
-func (t *Tunnel) hold(id identity.ID, packet []byte) {
+// hold keeps a copy of f for a peer that has no keys. If they have come meanwhile,
+// it returns them instead.
+func (t *Tunnel) hold(id identity.ID, lane uint8, f *offload.Frame) (*tunnelPeer, *seal.Keys) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.heldBytes+len(packet) > maxHeldBytes {
-		t.counters.Drop(tally.HoldFull, 1)
-		return
+	p := t.peers[id]
+	if keys := p.sendingKeys(); keys != nil {
+		return p, keys
 	}
-	p := t.wakeLocked(id)
-	if p == nil || len(p.held) == maxHeldPackets {
-		t.counters.Drop(tally.HoldFull, 1)
-		return
-	}
-	p.held = append(p.held, heldPacket{slices.Clone(packet), time.Now().Add(maxHeldTime)})
-	t.heldBytes += len(packet)
-}
-
-// release has the device's reader send p's held packets. Only the reader lets
-// new packets flow, after the held ones, so that none overtakes another.
-func (t *Tunnel) release(p *tunnelPeer) {
-	t.mu.Lock()
-	t.releasing = append(t.releasing, p)
-	t.releases.Store(true)
-	t.mu.Unlock()
-	t.device.source.interrupt()
-}
-
-// suspend undoes release: packets for p are held again.
-func (t *Tunnel) suspend(p *tunnelPeer) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.releasing = slices.DeleteFunc(t.releasing, func(q *tunnelPeer) bool { return q == p })
-	p.flowing.Store(false)
-}
-
-// readReleased is a device's Read for the packets that were held.
-func (t *Tunnel) readReleased(bufs [][]byte, sizes []int, offset int) (n int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for len(t.releasing) > 0 && n < len(bufs) {
-		p := t.releasing[0]
-		p.expireLocked()
-		if len(p.held) == 0 {
-			p.held = nil
-			p.flowing.Store(true)
-			t.releasing = slices.Delete(t.releasing, 0, 1)
-			continue
+	if t.heldBytes+len(f.Packet) <= maxHeldBytes {
+		if p = t.wakeLocked(id); p != nil && len(p.held) < maxHeldPackets {
+			held := heldPacket{*f, lane, time.Now().Add(maxHeldTime)}
+			held.Packet = slices.Clone(f.Packet)
+			p.held = append(p.held, held)
+			t.heldBytes += len(f.Packet)
+			return nil, nil
 		}
-		sizes[n] = copy(bufs[n][offset:], p.popLocked())
-		n++
 	}
-	t.releases.Store(len(t.releasing) > 0)
-	return n
+	t.counters.Drop(tally.HoldFull, f.Count())
+	return nil, nil
+}
+
+// release sends p's held packets, and only then lets new ones flow, so that none
+// overtakes another.
+func (t *Tunnel) release(p *tunnelPeer, keys *seal.Keys) {
+	s := newSender(t, 0)
+	for held := t.takeHeld(p, keys); len(held) > 0; held = t.takeHeld(p, keys) {
+		for _, h := range held {
+			if filter, ok := t.filter.(extendedFilter); ok && filter.StillOutbound(p.id, h.Packet) || !ok && t.filter.Outbound(p.id, h.Packet) {
+				s.lane = h.lane
+				s.seal(p, keys, &h.Frame)
+			} else {
+				t.refuse(p.id, h.Packet)
+			}
+		}
+		s.flush()
+	}
+}
+
+// takeHeld returns the packets that wait for p. If there are none, keys come into use.
+func (t *Tunnel) takeHeld(p *tunnelPeer, keys *seal.Keys) (held []heldPacket) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for p.expireLocked(); len(p.held) > 0; {
+		held = append(held, p.popLocked())
+	}
+	if p.held = nil; len(held) == 0 {
+		p.sending.Store(keys)
+	}
+	return held
 }
 
 // retire makes p idle, unless a packet or a stream is waiting for it.
 func (t *Tunnel) retire(p *tunnelPeer) bool {
-	wanted := t.ctx.Err() == nil && len(t.router.Prefixes(p.id)) > 0
+	wanted := !t.closed() && len(t.router.Prefixes(p.id)) > 0
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p.expireLocked()
 	if wanted && len(p.held)+len(p.offers) > 0 {
 		return false
 	}
-	t.counters.Drop(tally.HoldExpired, len(p.held))
 	for len(p.held) > 0 {
-		p.popLocked()
+		p.dropLocked()
 	}
 	for len(p.offers) > 0 {
 		(<-p.offers).stream.Close()
@@ -97,14 +96,18 @@ func (t *Tunnel) retire(p *tunnelPeer) bool {
 
 func (p *tunnelPeer) expireLocked() {
 	for len(p.held) > 0 && time.Now().After(p.held[0].expires) {
-		p.tunnel.counters.Drop(tally.HoldExpired, 1)
-		p.popLocked()
+		p.dropLocked()
 	}
 }
 
-func (p *tunnelPeer) popLocked() []byte {
-	data := p.held[0].data
+func (p *tunnelPeer) dropLocked() {
+	held := p.popLocked()
+	p.tunnel.counters.Drop(tally.HoldExpired, held.Count())
+}
+
+func (p *tunnelPeer) popLocked() heldPacket {
+	held := p.held[0]
 	p.held = p.held[1:]
-	p.tunnel.heldBytes -= len(data)
-	return data
+	p.tunnel.heldBytes -= len(held.Packet)
+	return held
 }

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"golang.zx2c4.com/wireguard/device"
 	"google.golang.org/protobuf/proto"
 
 	"tunneld/internal/wire/pb"
+	"tunneld/internal/wire/seal"
 )
 
 const (
@@ -22,14 +22,16 @@ var errNoPrefixes = errors.New("no address is routed to this node")
 type offer struct {
 	stream *Stream
 	terms
+	begun *streamKeying // nil unless this node opened the stream
 }
 
 // terms are equal for two streams that belong to the same pairing.
 type terms struct {
-	key       device.NoisePublicKey
+	key       seal.PublicKey
 	nonce     uint64
 	trains    bool
-	preshared [32]byte
+	version   uint32
+	preshared seal.Secret
 }
 
 func marshalOffer(t terms) ([]byte, error) {
@@ -41,10 +43,10 @@ func parseOffer(message []byte) (terms, error) {
 	if err := proto.Unmarshal(message, &m); err != nil {
 		return terms{}, fmt.Errorf("reading an offer: %w", err)
 	}
-	if len(m.PublicKey) != device.NoisePublicKeySize {
-		return terms{}, fmt.Errorf("a WireGuard key has %d bytes, not %d", device.NoisePublicKeySize, len(m.PublicKey))
+	if len(m.PublicKey) != len(seal.PublicKey{}) {
+		return terms{}, fmt.Errorf("a WireGuard key has %d bytes, not %d", len(seal.PublicKey{}), len(m.PublicKey))
 	}
-	return terms{key: device.NoisePublicKey(m.PublicKey), nonce: m.Nonce, trains: m.Trains}, nil
+	return terms{key: seal.PublicKey(m.PublicKey), nonce: m.Nonce, trains: m.Trains}, nil
 }
 
 func readOffer(s *Stream) (*offer, error) {
@@ -59,6 +61,7 @@ func readOffer(s *Stream) (*offer, error) {
 	if o.terms, err = parseOffer(message); err != nil {
 		return nil, err
 	}
+	o.version = s.header.Version
 	if o.preshared, err = s.Exporter(presharedKeyLabel); err != nil {
 		return nil, err
 	}

@@ -1,54 +1,75 @@
 package mux
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"golang.zx2c4.com/wireguard/device"
+	"tunneld/internal/wire/seal"
 )
 
 const (
 	packetsIdleTime = 2 * time.Minute
 	upkeepInterval  = 10 * time.Second
-	// Keys this old should have been replaced, and would expire before the
-	// next upkeep but one.
-	staleKeyAge = device.RejectAfterTime - 2*upkeepInterval
+	// stallTimeout is how long the first handshake may take.
+	stallTimeout = 5 * time.Second
+
+	// The node with the lower ID renews keys at renewKeyAge, and the other if that has
+	// not happened an upkeep or two later. A pairing that cannot ends at staleKeyAge.
+	renewKeyAge = 2 * time.Minute
+	staleKeyAge = renewKeyAge + 4*upkeepInterval
+	maxKeyAge   = 3 * time.Minute
+	// maxKeys allows for two handshakes that cross, twice running.
+	maxKeys = 4
 )
 
 var (
 	errPacketsIdle      = errors.New("no packets for a while")
-	errHandshakeStalled = errors.New("the WireGuard handshake stalled")
+	errHandshakeStalled = errors.New("the handshake stalled")
 	errOffersDiffer     = errors.New("the peer has begun again")
 )
 
-// A pairing is one life of a peer inside WireGuard: from the swap of offers
-// until a stream ends, the handshake stalls, or packets stop. Whatever goes
-// wrong, the cure is a new pairing, which forgets all that WireGuard knew.
+// A keying is a source of keys for a pairing. It first has the pairing accept each
+// set, and has it use them once the peer is known to accept them too.
+type keying interface {
+	// renew begins a handshake, unless one is under way. It does not block.
+	renew()
+}
+
+// A pairing lasts from the swap of offers until a stream ends, the handshake stalls,
+// or packets stop. Whatever goes wrong, the cure is a new pairing, with new keys.
 //
 // When both nodes open a stream at once, both streams carry the same offers,
 // so the pairing keeps both and there is no tie to break.
 type pairing struct {
 	peer    *tunnelPeer
 	nonce   uint64
+	leads   bool // this node has the lower ID
 	ctx     context.Context
 	end     context.CancelCauseFunc
 	helpers sync.WaitGroup
 
-	terms    terms        // the peer's, once wg is set
-	wg       *device.Peer // nil until an offer has come
-	flowed   bool         // a handshake has completed
+	wireGuard *wireGuardKeying
+	receiving keyRing
+	usable    chan *seal.Keys
+
+	// These belong to run.
+	first    *offer // nil until one has come
+	keying   keying // that of the first
+	stalled  <-chan time.Time
+	sending  *seal.Keys
 	lastUsed time.Time
 }
 
-func newPairing(p *tunnelPeer) *pairing {
-	pr := &pairing{peer: p, nonce: rand.Uint64(), lastUsed: time.Now()}
-	pr.ctx, pr.end = context.WithCancelCause(p.tunnel.ctx)
+func newPairing(ctx context.Context, p *tunnelPeer) *pairing {
+	pr := &pairing{peer: p, nonce: rand.Uint64(), leads: p.tunnel.mux.arbitrates(p.id), usable: make(chan *seal.Keys), lastUsed: time.Now()}
+	pr.ctx, pr.end = context.WithCancelCause(ctx)
+	pr.wireGuard = newWireGuardKeying(pr)
+	p.pairing.Store(pr)
 	return pr
 }
 
@@ -58,172 +79,186 @@ func (pr *pairing) run(first *offer) (next *offer, err error) {
 	defer pr.close()
 	answers := make(chan *offer, 1)
 	if first != nil {
-		pr.answer(first)
+		pr.adopt(first)
 	} else {
-		pr.helpers.Go(func() { pr.open(answers) })
+		pr.help(func() error { return pr.open(answers) })
 	}
 	upkeep := time.NewTicker(upkeepInterval)
 	defer upkeep.Stop()
-	var resend <-chan time.Time
 	for pr.ctx.Err() == nil {
 		select {
 		case o := <-pr.peer.offers:
 			if !pr.agrees(o) {
 				return o, nil
 			}
-			pr.answer(o)
+			pr.adopt(o)
 		case o := <-answers:
 			pr.adopt(o)
+		case pr.sending = <-pr.usable:
+			pr.stalled = nil
+			pr.peer.tunnel.release(pr.peer, pr.sending)
+		case <-pr.stalled:
+			pr.end(errHandshakeStalled)
 		case <-upkeep.C:
 			pr.upkeep()
 		case <-pr.peer.wake:
-		case <-resend:
 		case <-pr.ctx.Done():
 		}
-		resend = pr.advance()
+		pr.check()
 	}
 	return nil, context.Cause(pr.ctx)
 }
 
+// help runs work in the background, and ends the pairing if it fails.
+func (pr *pairing) help(work func() error) {
+	pr.helpers.Go(func() {
+		if err := work(); err != nil {
+			pr.end(err)
+		}
+	})
+}
+
 func (pr *pairing) close() {
-	t := pr.peer.tunnel
-	t.suspend(pr.peer)
+	pr.peer.sending.Store(nil)
+	pr.peer.pairing.Store(nil)
 	pr.end(nil)
-	if pr.wg != nil {
-		t.engine.remove(pr.terms.key)
-	}
-	pr.peer.shake.reset()
 	pr.helpers.Wait()
 }
 
-func (pr *pairing) open(answers chan<- *offer) {
-	o, err := pr.exchange()
-	if err != nil {
-		pr.end(fmt.Errorf("opening: %w", err))
-		return
-	}
-	answers <- o
-}
-
-func (pr *pairing) exchange() (*offer, error) {
+// open sends the offer and the first message of a handshake right behind the stream's
+// header, which saves two round trips. A node that speaks only version 1 ignores the latter.
+func (pr *pairing) open(answers chan<- *offer) error {
 	ctx, cancel := context.WithTimeout(pr.ctx, offerTimeout)
 	defer cancel()
-	s, err := pr.peer.tunnel.mux.Open(ctx, pr.peer.id, packetsHeader)
+	t := pr.peer.tunnel
+	var begun *streamKeying
+	var failure error
+	s, err := t.mux.open(ctx, pr.peer.id, t.header, func(s *Stream) {
+		begun = &streamKeying{pairing: pr, stream: s}
+		if failure = pr.sendOffer(s); failure == nil {
+			failure = begun.begin()
+		}
+	})
+	if err == nil { // a refusal says more than the write that it broke
+		err = failure
+	}
+	var o *offer
+	if err == nil {
+		o, err = readOffer(s)
+	}
 	if err != nil {
-		return nil, err
+		return fmt.Errorf("opening: %w", err)
 	}
-	if err := pr.sendOffer(s); err != nil {
-		return nil, err
-	}
-	return readOffer(s)
+	o.begun = begun
+	answers <- o
+	return nil
 }
 
 // sendOffer also makes the pairing s's owner.
 func (pr *pairing) sendOffer(s *Stream) error {
 	context.AfterFunc(pr.ctx, func() { s.Close() })
-	t := pr.peer.tunnel
-	message, err := marshalOffer(terms{key: t.engine.publicKey, nonce: pr.nonce, trains: t.device.trains})
+	message, err := marshalOffer(terms{key: pr.wireGuard.PublicKey(), nonce: pr.nonce, trains: pr.peer.tunnel.runs.TCP})
 	if err != nil {
 		return err
 	}
 	return s.Send(message)
 }
 
-// answer adopts o before it replies, so that WireGuard expects the handshake
-// that the reply sets off.
-func (pr *pairing) answer(o *offer) {
-	pr.adopt(o)
-	pr.helpers.Go(func() {
-		if err := pr.sendOffer(o.stream); err != nil {
-			pr.end(err)
-		}
-	})
-}
+func (pr *pairing) agrees(o *offer) bool { return pr.first == nil || pr.first.terms == o.terms }
 
-func (pr *pairing) agrees(o *offer) bool { return pr.wg == nil || pr.terms == o.terms }
-
-// adopt ties the pairing's life to o's stream.
+// adopt ties the pairing's life to o's stream, and answers o unless it is the answer.
 func (pr *pairing) adopt(o *offer) {
 	if !pr.agrees(o) {
 		pr.end(errOffersDiffer)
 		return
 	}
 	pr.peer.traffic.Store(o.stream.counters())
-	pr.helpers.Go(func() {
-		// Later releases may say more on the stream.
-		// Hiding Discard's ReadFrom spares each peer an 8 KiB buffer that nothing fills.
-		_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, o.stream, make([]byte, 64))
-		pr.end(cmp.Or(err, io.EOF))
+	stream := o.begun
+	if stream == nil {
+		stream = &streamKeying{pairing: pr, stream: o.stream}
+	}
+	if pr.first == nil {
+		pr.first, pr.keying, pr.stalled = o, stream, time.After(stallTimeout)
+		if o.version == wireGuardHeader.Version {
+			pr.keying = pr.wireGuard
+			pr.help(func() error { return pr.wireGuard.run(o.terms) })
+		}
+	}
+	pr.help(func() error {
+		if o.begun == nil {
+			if err := pr.sendOffer(o.stream); err != nil {
+				return err
+			}
+		}
+		return stream.run()
 	})
-	if pr.wg == nil {
-		pr.install(o.terms)
+}
+
+// use has packets sealed with keys from now on.
+func (pr *pairing) use(keys *seal.Keys) {
+	select {
+	case pr.usable <- keys:
+	case <-pr.ctx.Done():
 	}
 }
 
-func (pr *pairing) install(terms terms) {
-	p := pr.peer
-	wg, err := p.tunnel.engine.add(p.id, terms)
-	if err != nil {
-		pr.end(err)
-		return
+// check ends a pairing that cannot go on, and keeps the keys of one that can fresh.
+func (pr *pairing) check() {
+	renewAt := renewKeyAge
+	if !pr.leads {
+		renewAt += 2 * upkeepInterval
 	}
-	pr.terms, pr.wg = terms, wg
-	p.trains.Store(terms.trains)
-	if early := p.shake.begin(); early != nil {
-		p.tunnel.bind.inbox.put(&p.endpoint, early)
-	}
-	pr.initiate()
-}
-
-func (pr *pairing) initiate() {
-	if !pr.peer.shake.leads {
-		return
-	}
-	if err := pr.wg.SendHandshakeInitiation(false); err != nil {
-		pr.end(err)
-	}
-}
-
-// advance does what the handshake needs now, and returns when to ask again.
-func (pr *pairing) advance() <-chan time.Time {
-	p := pr.peer
-	if len(p.tunnel.router.Prefixes(p.id)) == 0 {
+	switch keys := pr.sending; {
+	case len(pr.peer.tunnel.router.Prefixes(pr.peer.id)) == 0:
 		pr.end(errNoPrefixes)
-	}
-	step := p.shake.poll()
-	if step.stalled {
+	case keys == nil || pr.ctx.Err() != nil:
+	case keys.Age() >= staleKeyAge:
 		pr.end(errHandshakeStalled)
-		return nil
+	case keys.Age() >= renewAt || keys.Worn():
+		pr.keying.renew()
 	}
-	if step.resend != nil {
-		p.send(step.resend)
-	}
-	if step.confirm {
-		pr.wg.SendKeepalive()
-	}
-	if !pr.flowed && !step.keyed.IsZero() {
-		pr.flowed = true
-		p.tunnel.release(p)
-	}
-	if step.next.IsZero() {
-		return nil
-	}
-	return time.After(time.Until(step.next))
 }
 
-// upkeep ends an idle pairing, and keeps the keys of a busy one fresh. Left to
-// itself WireGuard lets keys expire in a lull, and then queues packets without
-// a useful limit until it has new ones.
 func (pr *pairing) upkeep() {
-	if pr.peer.used.Swap(false) {
+	pr.receiving.expire()
+	sent, heard := pr.peer.sent.Swap(false), pr.peer.heard.Swap(false)
+	switch {
+	case sent || heard:
 		pr.lastUsed = time.Now()
-	}
-	switch age := pr.peer.shake.keyAge(); {
 	case time.Since(pr.lastUsed) >= packetsIdleTime:
 		pr.end(errPacketsIdle)
-	case age >= staleKeyAge:
-		pr.end(errHandshakeStalled)
-	case age >= device.RekeyAfterTime:
-		pr.initiate()
+	}
+	switch {
+	case pr.sending == nil:
+	case heard && !pr.sending.Labelled():
+		pr.wireGuard.keepAlive(pr.sending)
+	case sent && !heard: // a peer that has lost the link will say so
+		pr.first.stream.link.probeSoon()
+	}
+}
+
+// A keyRing holds the keys that a peer may be sealing with.
+type keyRing struct {
+	added atomic.Uint32
+	keys  [maxKeys]atomic.Pointer[seal.Keys]
+}
+
+// add puts keys in place of the oldest.
+func (r *keyRing) add(keys *seal.Keys) { r.keys[r.added.Add(1)%maxKeys].Store(keys) }
+
+func (r *keyRing) find(index seal.Index) *seal.Keys {
+	for i := range r.keys {
+		if keys := r.keys[i].Load(); keys != nil && keys.Index() == index {
+			return keys
+		}
+	}
+	return nil
+}
+
+func (r *keyRing) expire() {
+	for i := range r.keys {
+		if keys := r.keys[i].Load(); keys != nil && keys.Age() >= maxKeyAge {
+			r.keys[i].CompareAndSwap(keys, nil)
+		}
 	}
 }

@@ -1,11 +1,14 @@
 package mux
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
 	"tunneld/identity"
+	"tunneld/internal/base/tally"
 	"tunneld/internal/base/task"
+	"tunneld/internal/wire/seal"
 )
 
 // The pause after an attempt that gave no keys doubles between these.
@@ -18,76 +21,89 @@ const maxWaitingOffers = 4
 
 // A tunnelPeer is a peer that is not idle: packets flow, or wait to.
 type tunnelPeer struct {
-	endpoint
+	id     identity.ID
 	tunnel *Tunnel
+	number int         // spreads peers over the receivers
 	offers chan *offer // streams that the peer opened; sent under Tunnel.mu
-	wake   task.Signal // the handshake has moved on, or the routes have
-	shake  handshake
-	gauge  trainGauge
+	wake   task.Signal // the keys are worn, or the routes have changed
 
-	traffic atomic.Pointer[counters] // the link's, once there is one
-	held    []heldPacket             // guarded by Tunnel.mu
-	flowing atomic.Bool              // packets go straight to WireGuard
-	trains  atomic.Bool              // the peer takes them
-	used    atomic.Bool              // a packet has passed since this was last cleared
+	pairing     atomic.Pointer[pairing]   // nil between two
+	sending     atomic.Pointer[seal.Keys] // nil while packets are held
+	traffic     atomic.Pointer[counters]  // the link's, once there is one
+	held        []heldPacket              // guarded by Tunnel.mu
+	sent, heard flag                      // a packet, since the last upkeep
 }
 
-func newTunnelPeer(t *Tunnel, id identity.ID) *tunnelPeer {
-	p := &tunnelPeer{
-		endpoint: endpoint{id},
-		tunnel:   t,
-		offers:   make(chan *offer, maxWaitingOffers),
-		wake:     task.NewSignal(),
+type flag struct{ atomic.Bool }
+
+func (f *flag) set() {
+	if !f.Load() { // spares the cache line
+		f.Store(true)
 	}
+}
+
+func newTunnelPeer(t *Tunnel, id identity.ID, number int) *tunnelPeer {
+	p := &tunnelPeer{id: id, tunnel: t, number: number, offers: make(chan *offer, maxWaitingOffers), wake: task.NewSignal()}
 	p.traffic.Store(new(counters))
-	p.shake.leads = t.mux.self.Compare(id) < 0
-	p.shake.changed = p.wake
 	return p
 }
 
-func (p *tunnelPeer) interrupt() { p.wake.Notify() }
-
 // run has one pairing after another, for as long as something waits.
-func (p *tunnelPeer) run() {
+func (p *tunnelPeer) run(ctx context.Context) {
 	var next *offer
 	for delay := minReopenDelay; next != nil || !p.tunnel.retire(p); {
 		if next == nil && len(p.offers) > 0 {
 			next = <-p.offers
 		}
-		pr := newPairing(p)
+		pr := newPairing(ctx, p)
 		var err error
 		if next, err = pr.run(next); err != nil {
 			p.tunnel.mux.cfg.Log.Debug("packets stream ended", "peer", p.id.Short(), "cause", err)
 		}
-		if pr.flowed {
+		if pr.sending != nil {
 			delay = minReopenDelay
 		} else if next == nil {
-			next = p.awaitOffer(delay)
+			next = p.awaitOffer(ctx, delay)
 			delay = min(2*delay, maxReopenDelay)
 		}
 	}
 }
 
 // awaitOffer returns nil unless the peer opens a stream within d.
-func (p *tunnelPeer) awaitOffer(d time.Duration) *offer {
+func (p *tunnelPeer) awaitOffer(ctx context.Context, d time.Duration) *offer {
 	select {
 	case o := <-p.offers:
 		return o
 	case <-time.After(d):
-	case <-p.tunnel.ctx.Done():
+	case <-ctx.Done():
 	}
 	return nil
 }
 
-// send hands WireGuard's messages to the network.
-func (p *tunnelPeer) send(datagrams ...[]byte) {
-	p.traffic.Load().tx.Add(totalSize(datagrams))
-	p.tunnel.mux.cfg.Network.Send(p.id, datagrams)
+// sendingKeys returns nil if there are none, or p is nil.
+func (p *tunnelPeer) sendingKeys() *seal.Keys {
+	if p == nil {
+		return nil
+	}
+	return p.sending.Load()
 }
 
-func totalSize(datagrams [][]byte) (size uint64) {
-	for _, d := range datagrams {
-		size += uint64(len(d))
+func (p *tunnelPeer) receivingKeys(index seal.Index) *seal.Keys {
+	if pr := p.pairing.Load(); pr != nil {
+		return pr.receiving.find(index)
 	}
-	return size
+	return nil
+}
+
+// takeHandshake borrows a datagram that is not a sealed packet.
+func (p *tunnelPeer) takeHandshake(datagram []byte) {
+	if pr := p.pairing.Load(); pr == nil || !pr.wireGuard.take(datagram) {
+		p.tunnel.counters.Drop(tally.NoKeys, 1)
+	}
+}
+
+// send takes datagrams of size bytes in all.
+func (p *tunnelPeer) send(datagrams [][]byte, size int) {
+	p.traffic.Load().tx.Add(uint64(size))
+	p.tunnel.mux.cfg.Network.Send(p.id, datagrams)
 }

@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"cmp"
 	"encoding/binary"
 	"net/netip"
 	"os"
@@ -14,6 +15,8 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
+	"tunneld/internal/base/tally"
+	"tunneld/internal/wire/seal"
 )
 
 // A testRouter routes by longest prefix.
@@ -103,6 +106,13 @@ func numberedPacket(src, dst netip.Addr, number uint32) []byte {
 	return binary.BigEndian.AppendUint32(slices.Concat(start, src.AsSlice(), dst.AsSlice()), number)
 }
 
+// A tunnelKind is what a node keeps when it restarts.
+type tunnelKind struct {
+	speaks Header
+	queues int // with none, its device moves only finished packets
+	fit    int // the largest datagram that its path carries, if there is one
+}
+
 // A tunnelNode is a Tunnel, and its own Filter and Network.
 type tunnelNode struct {
 	Network
@@ -113,11 +123,13 @@ type tunnelNode struct {
 	addr   netip.Addr
 	routes *testRouter
 	dev    *testDevice
+	kernel *testKernel
+	tunnelKind
 
 	denyIn, denyOut atomic.Bool
 	heardFrom       atomic.Pointer[tunnelNode]
 	other           *tunnelNode
-	// divert sees WireGuard's messages, and returns true for those it takes.
+	// divert sees each datagram, and returns true for those it takes.
 	divert atomic.Pointer[func(datagram []byte) bool]
 }
 
@@ -132,12 +144,27 @@ func (n *tunnelNode) Inbound(from identity.ID, _ []byte) bool {
 
 func (n *tunnelNode) Send(to identity.ID, datagrams [][]byte) {
 	divert := n.divert.Load()
+	if divert == nil {
+		n.Network.Send(to, datagrams)
+		return
+	}
 	for i, d := range datagrams {
-		if divert == nil || !(*divert)(d) {
+		if !(*divert)(d) {
 			n.Network.Send(to, datagrams[i:i+1])
 		}
 	}
 }
+
+func (n *tunnelNode) Fit(_ identity.ID, size int) int { return min(size, cmp.Or(n.fit, size)) }
+
+// keys returns those that n seals with.
+func (n *tunnelNode) keys() *seal.Keys { return n.peer(n.other.key.ID()).sendingKeys() }
+
+func (n *tunnelNode) drops(why tally.Reason) int { return int(n.counters.Drops[why].Load()) }
+
+func isInitiation(d []byte) bool { return d[0] == 1 }
+func isResponse(d []byte) bool   { return d[0] == 2 }
+func isSealed(d []byte) bool     { return d[0] == 4 }
 
 // lose drops the next messages that match, and returns how many are still to go.
 func (n *tunnelNode) lose(count int32, match func([]byte) bool) *atomic.Int32 {
@@ -149,15 +176,18 @@ func (n *tunnelNode) lose(count int32, match func([]byte) bool) *atomic.Int32 {
 
 // boot starts a node with n's key and addresses, in n's place.
 func (n *tunnelNode) boot() *tunnelNode {
-	n = &tunnelNode{t: n.t, net: n.net, key: n.key, addr: n.addr, routes: n.routes, other: n.other}
+	n = &tunnelNode{t: n.t, net: n.net, key: n.key, addr: n.addr, routes: n.routes, other: n.other, tunnelKind: n.tunnelKind}
 	n.dev = &testDevice{
 		in: make(chan []byte), out: make(chan uint32, 2*maxHeldPackets),
 		errs: make(chan error), events: make(chan tun.Event), closed: make(chan struct{}),
 	}
 	m := n.net.start(n.key, func(c *Config) { n.Network, c.Network = c.Network, n })
-	var err error
-	n.Tunnel, err = NewTunnel(m, TunnelConfig{Device: n.dev, Router: n.routes, Filter: n})
-	require.NoError(n.t, err)
+	var device tun.Device = n.dev
+	if n.queues > 0 {
+		n.kernel = newTestKernel(n.dev, n.queues)
+		device = n.kernel
+	}
+	n.Tunnel = newTunnel(m, TunnelConfig{Device: device, Router: n.routes, Filter: n}, cmp.Or(n.speaks, packetsHeader))
 	n.t.Cleanup(func() { n.Close() })
 	return n
 }
@@ -183,6 +213,10 @@ func (n *tunnelNode) expectNothing() {
 }
 
 func tunnelPair(t *testing.T) (leader, follower *tunnelNode) {
+	return pairOf(t, tunnelKind{}, tunnelKind{})
+}
+
+func pairOf(t *testing.T, leads, follows tunnelKind) (leader, follower *tunnelNode) {
 	keys := []identity.Key{identity.NewKey(), identity.NewKey()}
 	slices.SortFunc(keys, func(a, b identity.Key) int { return a.ID().Compare(b.ID()) })
 	net := newTestNet(t)
@@ -193,6 +227,7 @@ func tunnelPair(t *testing.T) (leader, follower *tunnelNode) {
 	a, b := node(keys[0], "10.200.0.1"), node(keys[1], "10.200.0.2")
 	a.routes.set(b.key.ID(), b.prefix())
 	b.routes.set(a.key.ID(), a.prefix())
+	a.tunnelKind, b.tunnelKind = leads, follows
 	a, b = a.boot(), b.boot()
 	a.other, b.other = b, a
 	return a, b

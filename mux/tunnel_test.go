@@ -3,11 +3,8 @@ package mux
 import (
 	"encoding/hex"
 	"errors"
-	"math"
 	"net/netip"
 	"os"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -16,29 +13,33 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.zx2c4.com/wireguard/device"
 	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/identity"
 	"tunneld/internal/base/tally"
-	"tunneld/internal/base/wgshim"
+	"tunneld/internal/wire/seal"
 )
 
 // coldStart covers a link, a stream, the offers, a handshake and one packet.
 const coldStart = 7 * testRTT
 
-// eachWay runs a test with a as the leader, and then as the follower.
+var version1 = tunnelKind{speaks: wireGuardHeader}
+
+// eachWay runs a test with a as the leader and as the follower, and then again with a
+// leader, and a follower, that speaks only version 1.
 func eachWay(t *testing.T, test func(t *testing.T, a, b *tunnelNode)) {
-	for _, role := range []string{"leader", "follower"} {
-		t.Run(role, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				a, b := tunnelPair(t)
-				if role == "follower" {
-					a, b = b, a
-				}
-				test(t, a, b)
+	for name, kinds := range map[string][2]tunnelKind{"version 2": {}, "old leader": {0: version1}, "old follower": {1: version1}} {
+		for _, role := range []string{"leader", "follower"} {
+			t.Run(name+"/"+role, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					a, b := pairOf(t, kinds[0], kinds[1])
+					if role == "follower" {
+						a, b = b, a
+					}
+					test(t, a, b)
+				})
 			})
-		})
+		}
 	}
 }
 
@@ -80,42 +81,6 @@ func TestTunnelBothOpenAtOnce(t *testing.T) {
 	}
 }
 
-func TestTunnelResendsHandshake(t *testing.T) {
-	for name, match := range map[string]func([]byte) bool{
-		"initiation":   isInitiation,
-		"response":     isResponse,
-		"confirmation": func(d []byte) bool { return isTransport(d) && len(d) == device.MessageKeepaliveSize },
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				leader, follower := tunnelPair(t)
-				loser := leader
-				if name == "response" {
-					loser = follower
-				}
-				left := loser.lose(2, match)
-				follower.emit(1)
-				leader.expect(1, coldStart+3*firstResendDelay)
-				assert.Zero(t, left.Load())
-
-				// The same again when the keys are replaced.
-				first := leader.peer(follower.key.ID()).shake.indexes[0].Load()
-				time.Sleep(time.Minute)
-				warm(leader, follower)
-				time.Sleep(55 * time.Second)
-				warm(leader, follower)
-				left = loser.lose(2, match)
-				time.Sleep(20 * time.Second)
-				assert.Zero(t, left.Load())
-				shake := &leader.peer(follower.key.ID()).shake
-				assert.Equal(t, first, shake.indexes[1].Load())
-				assert.Less(t, shake.keyAge(), 20*time.Second)
-				assert.Less(t, follower.peer(leader.key.ID()).shake.keyAge(), 20*time.Second)
-			})
-		})
-	}
-}
-
 func (m *Mux) packetsStreams(id identity.ID) (streams []*Stream) {
 	m.mu.Lock()
 	l := m.peers[id].link
@@ -128,23 +93,6 @@ func (m *Mux) packetsStreams(id identity.ID) (streams []*Stream) {
 		}
 	}
 	return streams
-}
-
-func TestTunnelBeginsAgainWhenHandshakeStalls(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		leader, follower := tunnelPair(t)
-		left := leader.lose(math.MaxInt32, isInitiation)
-		leader.emit(1)
-		time.Sleep(time.Second)
-		streams := leader.mux.packetsStreams(follower.key.ID())
-		require.Len(t, streams, 1)
-
-		// WireGuard's own retry would get the packet through too, but on the same stream.
-		time.Sleep(stallTimeout - time.Second + coldStart)
-		require.Error(t, streams[0].Context().Err(), "the stalled pairing lives on")
-		left.Store(0)
-		follower.expect(1, time.Second)
-	})
 }
 
 func TestTunnelOneWayTrafficOutlivesKeys(t *testing.T) {
@@ -184,9 +132,6 @@ func TestTunnelClosesWhenIdle(t *testing.T) {
 		assert.Nil(t, b.peer(a.key.ID()))
 		time.Sleep(2 * idleTimeout)
 		assert.Empty(t, a.mux.Linked())
-		// A finalizer that touched the bubble would be fatal.
-		runtime.GC()
-		runtime.GC()
 		warm(a, b)
 	})
 }
@@ -215,22 +160,11 @@ func TestTunnelDropsSpoofedSource(t *testing.T) {
 
 		b.routes.set(a.key.ID(), netip.MustParsePrefix("0.0.0.0/0"))
 		b.Refresh()
-		b.dev.in <- numberedPacket(b.addr, idle, 0) // wanted, but still not in WireGuard
+		b.dev.in <- numberedPacket(b.addr, idle, 0) // wanted, but still without keys
 		a.dev.in <- numberedPacket(idle, b.addr, 3)
 		a.dev.in <- numberedPacket(lan, b.addr, 4)
 		b.expect(4, testRTT)
-		assert.EqualValues(t, 3, b.counters.Drops[tally.ForgedSource].Load(), "two by WireGuard's check, and one by ours")
-	})
-}
-
-func TestTunnelRefusesKeyInUse(t *testing.T) {
-	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
-		warm(a, b)
-		for _, key := range []device.NoisePublicKey{a.engine.publicKey, b.engine.publicKey} {
-			_, err := a.engine.add(identity.ID{3}, terms{key: key})
-			assert.Error(t, err)
-		}
-		warm(a, b)
+		assert.EqualValues(t, 3, b.counters.Drops[tally.ForgedSource].Load())
 	})
 }
 
@@ -280,19 +214,26 @@ func TestTunnelOutlivesDeviceTrouble(t *testing.T) {
 	})
 }
 
-func TestTunnelBoundsPacketsInFlight(t *testing.T) {
+func TestADeviceThatBlocksHoldsUpOnlyPackets(t *testing.T) {
 	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
 		warm(a, b)
-		const sent = 2 * maxInboxDatagrams
+		const sent = 3 * maxInboxDatagrams
 		for i := range uint32(sent) {
 			a.emit(i)
 		}
 		time.Sleep(time.Second) // b's device is full, and blocks
-		w := b.device.inbound
-		assert.LessOrEqual(t, w.Inside(), wgshim.WindowPackets+receiveBatch)
-		for i := range uint32(maxInboxDatagrams) {
-			b.expect(i, wgshim.WindowPatience/2) // only tickets can make room this soon
+		_, err := a.mux.Open(t.Context(), b.key.ID(), Header{Kind: Duplex, Method: "none"})
+		assert.ErrorAs(t, err, new(*Error), "the link still answers")
+
+		kept := sent - b.drops(tally.InboxFull)
+		assert.GreaterOrEqual(t, kept, maxInboxDatagrams)
+		assert.LessOrEqual(t, kept, 2*maxInboxDatagrams+cap(b.dev.out))
+		got := make([]uint32, kept)
+		for i := range got {
+			got[i] = <-b.dev.out
 		}
+		assert.IsIncreasing(t, got)
+		b.expectNothing()
 	})
 }
 
@@ -302,13 +243,13 @@ func TestASlowUplinkHoldsTheInterfaceBack(t *testing.T) {
 		room := make(chan struct{})
 		defer close(room)
 		a.divert.Store(new(func(d []byte) bool {
-			if isTransport(d) {
+			if isSealed(d) {
 				<-room
 			}
 			return false
 		}))
 		read := 0
-		for end := time.After(10 * wgshim.WindowPatience); end != nil; {
+		for end := time.After(time.Second); end != nil; {
 			select {
 			case a.dev.in <- numberedPacket(a.addr, b.addr, 0):
 				read++
@@ -316,31 +257,30 @@ func TestASlowUplinkHoldsTheInterfaceBack(t *testing.T) {
 				end = nil
 			}
 		}
-		assert.Equal(t, wgshim.WindowPackets+1, read, "a window, and one in the pump")
+		assert.Equal(t, 1, read)
 	})
 }
 
 func TestTunnelOutlivesReplays(t *testing.T) {
+	const replays = 500
 	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
 		warm(a, b)
 		a.divert.Store(new(func(d []byte) bool {
-			if isTransport(d) {
-				b.mux.Deliver(a.key.ID(), slices.Repeat([][]byte{d}, 3*wgshim.WindowPackets))
+			if isSealed(d) {
+				b.mux.Deliver(a.key.ID(), slices.Repeat([][]byte{d}, replays))
 			}
 			return false
 		}))
 		for i := range uint32(3) {
 			a.emit(i)
-			b.expect(i, 4*wgshim.WindowPatience)
+			b.expect(i, testRTT)
 		}
 		b.expectNothing()
+		assert.Equal(t, 3*replays, b.drops(tally.Replayed))
 	})
 }
 
 func TestTunnelDoesNotAllocate(t *testing.T) {
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		t.Skip("the race detector makes WireGuard's pools lose buffers")
-	}
 	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
 		warm(a, b)
 		one := make([][]byte, 1)
@@ -350,54 +290,21 @@ func TestTunnelDoesNotAllocate(t *testing.T) {
 			return true
 		}))
 		packet := numberedPacket(a.addr, b.addr, 1)
-		start := time.Now()
-		assert.Zero(t, testing.AllocsPerRun(4*wgshim.WindowPackets, func() {
+		assert.Zero(t, testing.AllocsPerRun(1000, func() {
 			a.dev.in <- packet
 			<-b.dev.out
 		}))
-		assert.Zero(t, time.Since(start), "a window ran out of patience")
 	})
 }
 
-// A pipeDevice has a File, as a kernel interface does.
-type pipeDevice struct {
-	tun.Device
-	file *os.File
-}
-
-func (d pipeDevice) File() *os.File { return d.file }
-
-func (d pipeDevice) Read(bufs [][]byte, sizes []int, offset int) (n int, err error) {
-	if sizes[0], err = d.file.Read(bufs[0][offset:]); err != nil {
-		return 0, err
-	}
-	return 1, nil
-}
-
-func TestFileSourceReadsOnAfterInterrupt(t *testing.T) {
-	r, w, err := os.Pipe()
-	require.NoError(t, err)
-	defer r.Close()
-	defer w.Close()
-	s, bufs, sizes := fileSource{pipeDevice{file: r}, r}, [][]byte{make([]byte, 8)}, []int{0}
-	go s.interrupt()
-	for want := range 2 {
-		n, err := s.read(bufs, sizes, 0)
-		require.NoError(t, err)
-		assert.Equal(t, want, n)
-		_, err = w.WriteString("packet")
-		require.NoError(t, err)
-	}
-}
-
 func TestOfferEncoding(t *testing.T) {
-	message, err := marshalOffer(terms{key: device.NoisePublicKey{0xaa}, nonce: 7})
+	message, err := marshalOffer(terms{key: seal.PublicKey{0xaa}, nonce: 7})
 	require.NoError(t, err)
 	assert.Equal(t, "0a20aa"+strings.Repeat("00", 31)+"110700000000000000", hex.EncodeToString(message))
 }
 
 func FuzzOffer(f *testing.F) {
-	seed, _ := marshalOffer(terms{key: device.NoisePublicKey{1}, nonce: 2})
+	seed, _ := marshalOffer(terms{key: seal.PublicKey{1}, nonce: 2})
 	f.Add(seed)
 	f.Add(seed[:20])
 	f.Fuzz(func(t *testing.T, message []byte) {

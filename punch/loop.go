@@ -26,6 +26,8 @@ func (s *Socket) run(changes <-chan struct{}) {
 			}
 			local := s.Private()
 			s.do(func(m *machine) { m.networkChanged(local) })
+		case p := <-s.moved:
+			s.do(func(m *machine) { m.dataMoved(p) })
 		case e := <-s.news:
 			if s.config.Reached != nil {
 				s.config.Reached(e.peer, e.addr)
@@ -43,6 +45,7 @@ func (s *Socket) do(event func(*machine)) {
 	m.now = s.now()
 	event(m)
 	s.timer.Reset(m.advance() - m.now)
+	s.publish()
 	if s.stepped != nil {
 		close(s.stepped)
 		s.stepped = nil

@@ -25,6 +25,8 @@ type machine struct {
 	servers []*server
 	peers   map[identity.ID]*peer
 	holds   map[identity.ID]int
+	// forgotten are the peers that have gone since the owner last looked.
+	forgotten []*peer
 	// byTag and byHop tell whom a datagram of data is from.
 	byTag map[wire.Tag]*peer
 	byHop map[hop]*path

@@ -46,12 +46,14 @@ type peer struct {
 	search  search
 	rounds  rounds
 	flow    flow
+
+	published *way // see Socket.publish
 }
 
 // flow is the part of a peer that the data path touches without the machine.
 type flow struct {
-	// watched is set once the machine knows that data has moved since the path
-	// last answered. Data that finds it clear calls machine.dataMoved.
+	// watched is set once the machine has been told that data has moved since the path
+	// last answered. Data that finds it clear asks for machine.dataMoved.
 	watched atomic.Bool
 	// bulky is set by a datagram that not every path could carry whole.
 	bulky     atomic.Bool
@@ -100,6 +102,7 @@ func (m *machine) forget(p *peer) {
 	m.self.counters.Drop(tally.NoPath, len(p.waiting))
 	delete(m.peers, p.id)
 	delete(m.byTag, wire.TagOf(p.id))
+	m.forgotten = append(m.forgotten, p)
 }
 
 // active reports whether we use p. Only then do we speak to it unasked.
@@ -192,7 +195,7 @@ func (m *machine) stepPeer(p *peer, a *alarm) {
 	m.stepPaths(p, a)
 	m.stepMTU(p, a)
 	if len(p.waiting) > 0 {
-		if w, ok := p.way(); ok {
+		if w, ok := m.wayTo(p); ok {
 			m.emit(release{w, p.waiting})
 			p.waiting = nil
 		}

@@ -1,21 +1,39 @@
 package punch
 
 import (
+	"net/netip"
+
 	"tunneld/internal/base/tally"
 	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
 )
 
-// spareReadSize is the buffer of a spare socket until a peer is heard on it.
-const spareReadSize = 2048
+const (
+	// spareReadSize is the buffer of a spare socket until a peer is heard on it.
+	spareReadSize = 2048
+	// fullReadSize lets short reads be gathered into a run of 48 KiB.
+	fullReadSize = 48<<10 + underlay.ReadSize
+)
+
+// A backlogConn is a socket that can tell what waits in it.
+type backlogConn interface {
+	// ReadWaiting is Read, but returns nothing rather than block.
+	ReadWaiting(b []byte) (n, segment int, from netip.AddrPort)
+	// Crowded reports whether the reader is so far behind that the socket may overflow.
+	Crowded() bool
+}
 
 // A receiver reads one socket, and sorts what comes by its first byte.
 type receiver struct {
 	*Socket
 	socket socketID
 	buffer []byte
+	// shedding drops sealed packets, which take far longer to open than to read. Else
+	// a flood of them would crowd out Pings and links, and the path would be given up.
+	shedding bool
 
 	// Data is handed on in runs that came by one path.
+	from   hop
 	path   *path
 	run    [][]byte
 	joined []*buffer // the datagrams of the run that came in pieces
@@ -24,16 +42,38 @@ type receiver struct {
 // receive reads conn until it is closed.
 func (s *Socket) receive(socket socketID, conn underlay.Conn, size int) {
 	r := receiver{Socket: s, socket: socket, buffer: make([]byte, size)}
+	backlog, _ := conn.(backlogConn)
 	for {
 		n, segment, from, err := conn.Read(r.buffer)
 		if err != nil {
 			return
 		}
-		for datagram := range underlay.Datagrams(r.buffer[:n], segment) {
-			r.sort(hop{socket, from}, datagram)
+		r.shedding = backlog != nil && backlog.Crowded()
+		for rest := r.buffer; n > 0; n, segment, from = backlog.ReadWaiting(rest) {
+			if r.from != (hop{socket, from}) {
+				r.flush()
+				r.from = hop{socket, from}
+			}
+			for datagram := range underlay.Datagrams(rest[:n], segment) {
+				r.sort(r.from, datagram)
+			}
+			if rest = rest[n:]; backlog == nil || len(r.run) == 0 || len(r.run) >= underlay.MaxSegments || len(rest) < underlay.ReadSize {
+				break
+			}
 		}
 		r.flush()
 	}
+}
+
+// byCurrentPath reports whether data has come by a peer's current path, and makes that r's.
+func (r *receiver) byCurrentPath(how arrival) bool {
+	w := r.ways.Load().from.Get(how)
+	if w == nil {
+		return false
+	}
+	r.flush()
+	r.path = w.back
+	return true
 }
 
 func (r *receiver) sort(from hop, datagram []byte) {
@@ -46,7 +86,7 @@ func (r *receiver) sort(from hop, datagram []byte) {
 		}
 	case isMessage(kind):
 		r.message(route{hop: from}, datagram)
-	case r.path.direct():
+	case r.path.direct() || r.byCurrentPath(arrival{hop: from}):
 		r.data(datagram)
 	default:
 		r.mu.RLock()
@@ -72,7 +112,7 @@ func (r *receiver) relayed(from hop, frame []byte) {
 		return
 	}
 	control := isMessage(wire.Type(payload[0]))
-	if !control && r.path != nil && r.path.relay != nil && wire.TagOf(r.path.peer.id) == tag {
+	if !control && (r.path != nil && r.path.relay != nil && wire.TagOf(r.path.peer.id) == tag || r.byCurrentPath(arrival{from, true, tag})) {
 		r.data(payload)
 		return
 	}
@@ -106,9 +146,12 @@ func (r *receiver) data(datagram []byte) {
 		}
 		r.joined, datagram = append(r.joined, whole), whole.bytes
 	}
-	if kind := wire.Type(datagram[0]); kind.WireGuard() || kind.QUIC() {
+	switch kind := wire.Type(datagram[0]); {
+	case kind.WireGuard() && r.shedding:
+		r.drop(tally.SocketFull)
+	case kind.WireGuard() || kind.QUIC():
 		r.run = append(r.run, datagram)
-	} else {
+	default:
 		r.drop(tally.BadDatagram)
 	}
 }
@@ -165,8 +208,8 @@ func (r *receiver) message(via route, datagram []byte) {
 	if restarted && r.config.Restarted != nil {
 		r.config.Restarted(msg.from)
 	}
-	if len(r.buffer) < underlay.ReadSize {
-		r.buffer = make([]byte, underlay.ReadSize)
+	if len(r.buffer) < fullReadSize {
+		r.buffer = make([]byte, fullReadSize)
 	}
 }
 

@@ -9,34 +9,28 @@ import (
 	"tunneld/internal/wire"
 )
 
-// A way is what the data path needs of a peer's current path.
-type way struct {
-	peer    *peer
-	hop     hop
-	relayed bool
-	size    int // the largest datagram that goes whole
-}
-
-func (p *peer) way() (way, bool) {
-	if p == nil || p.current == nil {
-		return way{}, false
-	}
-	to, ok := p.current.firstHop()
-	return way{p, to, p.current.relay != nil, p.current.mtu.size}, ok
-}
-
 // Send sends datagrams to a peer by the best path. It borrows them, and does not
-// wait for a path: the latest few are kept until there is one.
+// wait for a path: the latest few are kept until there is one. Datagrams that lie
+// end to end in one array take a direct path without being copied.
 func (s *Socket) Send(to identity.ID, datagrams [][]byte) {
-	s.mu.RLock()
-	w, ok := s.machine.peers[to].way()
-	s.mu.RUnlock()
-	if !ok {
+	w := s.ways.Load().to.Get(to)
+	if w == nil {
 		s.sendLater(to, datagrams)
 		return
 	}
+	s.write(*w, datagrams)
 	s.noteData(w.peer)
-	s.write(w, datagrams)
+}
+
+// Fit returns the size of the largest datagram, up to size, that Send takes to a peer
+// whole. It splits a larger one. If the path may carry more than is known, it is measured.
+func (s *Socket) Fit(peer identity.ID, size int) int {
+	w := s.ways.Load().to.Get(peer)
+	if w == nil {
+		return min(size, safeSize-wire.RelayHeaderSize)
+	}
+	w.peer.flow.noteSize(size)
+	return min(size, w.size)
 }
 
 func (s *Socket) sendLater(to identity.ID, datagrams [][]byte) {
@@ -46,10 +40,22 @@ func (s *Socket) sendLater(to identity.ID, datagrams [][]byte) {
 	})
 }
 
-// noteData tells the machine that data is moving, unless it knows.
+// noteData tells the machine that data is moving, unless it knows. It does not wait.
 func (s *Socket) noteData(p *peer) {
-	if !p.flow.watched.Load() {
-		s.do(func(m *machine) { m.dataMoved(p) })
+	if p.flow.watched.Load() || p.flow.watched.Swap(true) {
+		return
+	}
+	select {
+	case s.moved <- p:
+	default:
+		p.flow.watched.Store(false) // so that the next datagram tries again
+	}
+}
+
+func (f *flow) noteSize(datagram int) {
+	if datagram > safeSize-wire.RelayHeaderSize && !f.bulky.Load() {
+		f.bulky.Store(true)
+		f.watched.Store(false) // so that noteData wakes the machine
 	}
 }
 
@@ -62,23 +68,22 @@ func (s *Socket) write(w way, datagrams [][]byte) {
 	s.config.Counters.Path(w.relayed).Tx.AddAll(datagrams)
 	b := batches.Get().(*batch)
 	b.conn, b.way, b.counters = conn, w, s.config.Counters
-	largest := 0
 	for _, d := range datagrams {
-		largest = max(largest, len(d))
-		if len(d) <= w.size {
-			copy(b.frame(len(d)), d)
-		} else if len(d) <= maxDatagram {
+		w.peer.flow.noteSize(len(d))
+		switch {
+		case len(d) > maxDatagram:
+			s.config.Counters.Drop(tally.SendFailed, 1)
+		case len(d) > w.size:
 			b.split(d)
+		case w.relayed:
+			copy(b.frame(len(d)), d)
+		case len(d) > 0:
+			b.lend(d)
 		}
 	}
 	b.flush()
 	b.conn, b.way, b.counters = nil, way{}, nil
 	batches.Put(b)
-
-	if flow := &w.peer.flow; largest > safeSize-wire.RelayHeaderSize && !flow.bulky.Load() {
-		flow.bulky.Store(true)
-		flow.watched.Store(false) // so that the next datagram wakes the machine
-	}
 }
 
 var batches = sync.Pool{New: func() any { return new(batch) }}
@@ -88,9 +93,34 @@ type batch struct {
 	conn     underlay.Conn
 	way      way
 	counters *tally.Counters
-	used     int
+	frames   []byte // in buffer, unless they are lent
+	lent     bool
 	segment  int
-	buffer   [underlay.MaxBatch]byte
+	buffer   []byte
+}
+
+// makeRoom flushes the batch unless it can take a frame of that size.
+func (b *batch) makeRoom(size int) {
+	if used := len(b.frames); used > 0 && (size > b.segment || used%b.segment != 0 ||
+		used+size > underlay.MaxBatch || used == underlay.MaxSegments*b.segment) {
+		b.flush()
+	}
+	if len(b.frames) == 0 {
+		b.segment = size
+	}
+}
+
+// lend adds a datagram, and copies it unless it lies right after the others.
+func (b *batch) lend(datagram []byte) {
+	b.makeRoom(len(datagram))
+	switch used, end := len(b.frames), len(b.frames)+len(datagram); {
+	case used == 0:
+		b.frames, b.lent = datagram, true
+	case b.lent && cap(b.frames) >= end && &b.frames[:end][used] == &datagram[0]:
+		b.frames = b.frames[:end]
+	default:
+		copy(b.frame(len(datagram)), datagram)
+	}
 }
 
 // frame returns room for a datagram, after the relay's header if it needs one.
@@ -99,38 +129,32 @@ func (b *batch) frame(size int) []byte {
 	if b.way.relayed {
 		header = wire.RelayHeaderSize
 	}
-	size += header
-	if b.used > 0 && (size > b.segment || b.used%b.segment != 0 ||
-		b.used+size > len(b.buffer) || b.used == underlay.MaxSegments*b.segment) {
-		b.flush()
+	b.makeRoom(header + size)
+	if b.buffer == nil {
+		b.buffer = make([]byte, underlay.MaxBatch)
 	}
-	if b.used == 0 {
-		b.segment = size
+	used := len(b.frames)
+	if b.lent {
+		copy(b.buffer, b.frames)
 	}
-	frame := b.buffer[b.used : b.used+size]
-	b.used += size
+	b.frames, b.lent = b.buffer[:used+header+size], false
 	if b.way.relayed {
-		wire.AppendRelayHeader(frame[:0], wire.TagOf(b.way.peer.id))
+		wire.AppendRelayHeader(b.frames[:used], wire.TagOf(b.way.peer.id))
 	}
-	return frame[header:]
+	return b.frames[used+header:]
 }
 
 func (b *batch) split(datagram []byte) {
 	id := b.way.peer.flow.fragments.lastID.Add(1)
 	count := ceilDiv(len(datagram), b.way.size-fragmentHeader)
-	if count > maxPieces/4 {
-		b.flush() // so that its pieces leave, and arrive, in one batch
-	}
 	for index := range count {
 		putFragment(b.frame(fragmentHeader+ceilDiv(len(datagram), count)), datagram, id, index, count)
 	}
 }
 
 func (b *batch) flush() {
-	if b.used > 0 {
-		if b.conn.Write(b.buffer[:b.used], b.segment, b.way.hop.addr) != nil { // a loss like any other
-			b.counters.Drop(tally.SendFailed, ceilDiv(b.used, b.segment))
-		}
-		b.used = 0
+	if len(b.frames) > 0 && b.conn.Write(b.frames, b.segment, b.way.hop.addr) != nil { // a loss like any other
+		b.counters.Drop(tally.SendFailed, ceilDiv(len(b.frames), b.segment))
 	}
+	b.frames, b.lent = nil, false
 }

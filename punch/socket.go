@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"tunneld/identity"
+	"tunneld/internal/base/cow"
 	"tunneld/internal/base/tally"
 	"tunneld/internal/machine/underlay"
 )
@@ -39,7 +40,7 @@ type Config struct {
 	// Shun says whether a peer must not learn where we are. No path to it is sought, even if
 	// we ask for one, and its Pings and Offers are dropped.
 	Shun func(peer identity.ID) bool
-	// Deliver lends WireGuard and QUIC datagrams. It is for the layer above to
+	// Deliver lends sealed packets and QUIC datagrams. It is for the layer above to
 	// prove whom they are from.
 	Deliver func(from identity.ID, datagrams [][]byte)
 
@@ -72,12 +73,14 @@ type Socket struct {
 	sockets   sockets
 	newcomers struct{ direct, relayed *rate.Limiter }
 	rechecked atomic.Int64 // an instant
+	ways      atomic.Pointer[ways]
+	moved     chan *peer // for machine.dataMoved
 
 	ctx    context.Context
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
-	mu      sync.RWMutex // guards the machine; the data path only reads it
+	mu      sync.RWMutex // guards the machine; data on a current path does without it
 	machine *machine
 	timer   *time.Timer
 	stepped chan struct{} // closed at the machine's next step, if anyone waits
@@ -99,12 +102,14 @@ func Listen(config Config) (*Socket, error) {
 		config:  config,
 		began:   time.Now(),
 		news:    make(chan reached, 256),
+		moved:   make(chan *peer, 256),
 		sockets: sockets{main: conn, others: map[socketID]underlay.Conn{}},
 		machine: newMachine(self{
 			id: config.Key.ID(), session: config.Session, pass: config.Pass,
 			noSpray: config.NoSpray, hints: config.Hints, tunneled: config.Tunneled, counters: config.Counters,
 		}, seed),
 	}
+	s.ways.Store(&ways{new(cow.Map[identity.ID, *way]), new(cow.Map[arrival, *way])})
 	s.newcomers.direct = rate.NewLimiter(newcomerRate, newcomerRate)
 	s.newcomers.relayed = rate.NewLimiter(newcomerRate, newcomerRate)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
@@ -112,7 +117,7 @@ func Listen(config Config) (*Socket, error) {
 
 	changes := config.Network.Changes(s.ctx)
 	s.machine.place.local = s.Private()
-	s.tasks.Go(func() { s.receive(mainSocket, conn, underlay.ReadSize) })
+	s.tasks.Go(func() { s.receive(mainSocket, conn, fullReadSize) })
 	s.tasks.Go(func() { s.run(changes) })
 	return s, nil
 }

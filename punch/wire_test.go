@@ -83,11 +83,12 @@ type recorder struct {
 	underlay.Conn
 	keep      bool
 	writes    int
+	last      *byte // where the latest write began
 	datagrams [][]byte
 }
 
 func (r *recorder) Write(b []byte, segment int, _ netip.AddrPort) error {
-	r.writes++
+	r.writes, r.last = r.writes+1, &b[0]
 	if r.keep {
 		for d := range underlay.Datagrams(b, segment) {
 			r.datagrams = append(r.datagrams, append([]byte(nil), d...))

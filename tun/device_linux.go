@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -11,10 +12,12 @@ import (
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/internal/machine/underlay"
+	"tunneld/internal/wire/offload"
 )
 
 const (
-	clonePath = "/dev/net/tun"
+	clonePath   = "/dev/net/tun"
+	tcpOffloads = unix.TUN_F_CSUM | unix.TUN_F_TSO4 | unix.TUN_F_TSO6
 
 	// A killed daemon's interface outlives the signal by a moment, so one of
 	// our own gets this long to go before its name counts as taken.
@@ -34,29 +37,31 @@ func open(c Config, attach attacher) (*Interface, error) {
 	if err := Check(c.Name); err != nil {
 		return nil, err
 	}
-	fd, err := create(c.Name, !c.NoOffload, attach)
+	d, err := create(c.Name, !c.NoOffload, queueCount(), attach)
+	if err != nil && queueCount() > 1 {
+		d, err = create(c.Name, !c.NoOffload, 1, attach)
+	}
 	if err != nil && !c.NoOffload {
 		c.NoOffload = true
-		fd, err = create(c.Name, false, attach)
+		d, err = create(c.Name, false, 1, attach)
 	}
 	if err != nil {
 		return nil, err
 	}
-	remove := remover(fd)
-	if err := configure(c); err != nil {
-		remove()
-		unix.Close(fd)
-		return nil, fmt.Errorf("set up interface %s: %w", c.Name, err)
+	remove := remover(d.fd)
+	var device wgtun.Device
+	if err = configure(c); err == nil {
+		device, _, err = wgtun.CreateUnmonitoredTUNFromFD(d.fd) // owns fd, even if it fails
+	} else {
+		defer unix.Close(d.fd)
 	}
-	device, _, err := wgtun.CreateUnmonitoredTUNFromFD(fd) // owns fd, even if it fails
 	if err != nil {
 		remove()
+		closeAll(d.spares)
 		return nil, fmt.Errorf("set up interface %s: %w", c.Name, err)
 	}
-	if !c.NoOffload {
-		device = newBatcher(device)
-	}
-	return newInterface(device, c, remove), nil
+	runs := offload.Runs{TCP: !c.NoOffload, UDP: !c.NoOffload && takesUDPRuns(device.File())}
+	return newInterface(&kernelDevice{device, runs, d.spares}, c, remove), nil
 }
 
 // Check returns the error that Open would give for want of permission, of the
@@ -113,29 +118,39 @@ func openClone() (int, error) {
 	}
 }
 
-// create makes the interface and returns the descriptor that keeps it alive.
-// It never attaches to an existing one, which Close could not remove.
-func create(name string, offload bool, attach attacher) (int, error) {
+// descriptors keep an interface alive.
+type descriptors struct {
+	fd     int
+	spares []*os.File
+}
+
+// create makes the interface. It never attaches to an existing one, which Close could not remove.
+func create(name string, offloads bool, queues int, attach attacher) (d descriptors, err error) {
 	request, err := unix.NewIfreq(name)
 	if err != nil {
-		return 0, explain(err, name)
+		return d, explain(err, name)
 	}
 	flags := uint16(unix.IFF_TUN | unix.IFF_NO_PI | unix.IFF_TUN_EXCL)
-	if offload {
+	if offloads {
 		flags |= unix.IFF_VNET_HDR
+	}
+	if queues > 1 {
+		flags |= unix.IFF_MULTI_QUEUE
 	}
 	request.SetUint16(flags)
 
-	fd, err := openClone()
+	if d.fd, err = openClone(); err != nil {
+		return d, err
+	}
+	if err = attach(d.fd, request); err == nil && queues > 1 {
+		d.spares, err = openSpares(d.fd, request, queues)
+	}
 	if err != nil {
-		return 0, err
+		remover(d.fd)()
+		unix.Close(d.fd)
+		return d, explain(err, name)
 	}
-	if err := attach(fd, request); err != nil {
-		remover(fd)()
-		unix.Close(fd)
-		return 0, explain(err, name)
-	}
-	return fd, nil
+	return d, nil
 }
 
 // An attacher gives a descriptor of the clone device its interface.
@@ -144,11 +159,11 @@ type attacher func(fd int, request *unix.Ifreq) error
 // attach tries the offloads that wireguard will ask for: if it is the one to be
 // refused, it keeps the descriptor, and with that the name.
 func attach(fd int, request *unix.Ifreq) error {
-	offload := request.Uint16()&unix.IFF_VNET_HDR != 0
-	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil || !offload {
+	offloads := request.Uint16()&unix.IFF_VNET_HDR != 0
+	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil || !offloads {
 		return err
 	}
-	return unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4|unix.TUN_F_TSO6)
+	return unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, tcpOffloads)
 }
 
 func explain(err error, name string) error {

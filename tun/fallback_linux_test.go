@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"tunneld/internal/wire/offload"
 	"tunneld/tun"
 )
 
@@ -21,7 +22,7 @@ func TestRefusedOffloadsAreDoneWithout(t *testing.T) {
 			})
 			defer device.Close()
 			assert.Equal(t, "hello", string(firstPacket(t, h, device, "10.201.7.9:9")[28:]))
-			assert.False(t, device.CarryTrains(nil))
+			assert.Zero(t, device.Device.(offload.Device).Runs())
 		})
 	}
 }

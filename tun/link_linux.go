@@ -11,11 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tunneld/internal/machine/underlay"
-	"tunneld/internal/wire"
 )
 
-// addrGenNone is the kernel's IN6_ADDR_GEN_MODE_NONE.
-const addrGenNone = 1
+const (
+	// addrGenNone is the kernel's IN6_ADDR_GEN_MODE_NONE.
+	addrGenNone = 1
+	// maxRun is the longest run of TCP whose datagrams, at the usual MTU, leave in one system call.
+	maxRun = 62_000
+)
 
 func configure(c Config) error {
 	link, err := netlink.LinkByName(c.Name)
@@ -66,8 +69,7 @@ func raise(link netlink.Link, mtu int) error {
 	if err := netlink.LinkSetMTU(link, mtu); err != nil {
 		return fmt.Errorf("set the MTU: %w", err)
 	}
-	// A kernel too old for this makes longer runs, which are then cut.
-	_ = netlink.LinkSetGSOMaxSize(link, wire.MaxTrain)
+	_ = netlink.LinkSetGSOMaxSize(link, maxRun) // a kernel too old for this makes longer runs
 	// With no link-local address the kernel solicits no routers in the tunnel.
 	if err := netlink.LinkSetIP6AddrGenMode(link, addrGenNone); err != nil && !lacksIPv6(err) {
 		return fmt.Errorf("turn off link-local addresses: %w", err)

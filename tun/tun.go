@@ -88,15 +88,18 @@ func newInterface(device wgtun.Device, c Config, remove func()) *Interface {
 	})}
 }
 
-// CarryTrains has Read leave a long run of TCP segments as one packet whenever
-// whole says so, with the size of its segments in place of its checksum. It
-// reports whether the interface can, and so whether Write takes such packets.
-func (i *Interface) CarryTrains(whole func(packet []byte) bool) bool {
-	device, ok := i.Device.(interface{ carryTrains(func([]byte) bool) })
-	if ok {
-		device.carryTrains(whole)
+// CarryTrains reports that Read and Write move no trains, only ordinary packets.
+//
+// Deprecated: a mux.Tunnel moves long runs of segments without it.
+func (*Interface) CarryTrains(func(packet []byte) bool) bool { return false }
+
+// Unwrap is how a mux.Tunnel gets at the kernel's queues. It returns i.Device if outer is
+// i. A type that only embeds i is returned as it is, so that its own Read and Write are used.
+func (i *Interface) Unwrap(outer wgtun.Device) wgtun.Device {
+	if outer == wgtun.Device(i) {
+		return i.Device
 	}
-	return ok
+	return outer
 }
 
 // Events yields one EventUp, and is closed by Close. The link is not watched,

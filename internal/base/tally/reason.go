@@ -13,7 +13,13 @@ const (
 	NoKeys                        // sealed with keys that we do not have
 	InboxFull                     // decryption has fallen behind
 	LinkQueueFull                 // the links' QUIC has fallen behind
-	TooLarge                      // a train, for an interface that takes none
+	TooLarge                      // for the tunnel, or for a guest
+	ForgedSeal                    // it did not open with the keys that it names
+	Replayed                      // it has been opened before, or is too old to tell
+	Incomplete                    // a piece of it did not come
+	BadPacket                     // what was sealed is no IP packet
+	WriteFailed                   // the interface refused it
+	SocketFull                    // shed unopened, so that Pings and links still get in
 	NoPath                        // too many datagrams wait for a path, or none came
 	SendFailed                    // the socket refused it
 	StreamFull                    // the TCP stream to a server is too slow
@@ -39,6 +45,12 @@ var reasonNames = [reasons]struct{ layer, name string }{
 	InboxFull:       {"tunnel", "inbox_full"},
 	LinkQueueFull:   {"tunnel", "link_queue_full"},
 	TooLarge:        {"tunnel", "too_large"},
+	ForgedSeal:      {"tunnel", "unauthentic"},
+	Replayed:        {"tunnel", "replayed"},
+	Incomplete:      {"tunnel", "incomplete"},
+	BadPacket:       {"tunnel", "malformed"},
+	WriteFailed:     {"tunnel", "write_failed"},
+	SocketFull:      {"punch", "socket_full"},
 	NoPath:          {"punch", "no_path"},
 	SendFailed:      {"punch", "send_failed"},
 	StreamFull:      {"punch", "queue_full"},

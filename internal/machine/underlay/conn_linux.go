@@ -15,8 +15,12 @@ import (
 	"tunneld/internal/machine/nonblock"
 )
 
-// fullBufferWait is how long a Write waits for room before it drops.
-const fullBufferWait = 5 * time.Millisecond
+const (
+	// fullBufferWait is how long a Write waits for room before it drops.
+	fullBufferWait = 5 * time.Millisecond
+	// crowdCheck is how many reads in a row make it worth asking how full the socket is.
+	crowdCheck = 16
+)
 
 // A conn reads through Go's poller, and writes straight to the descriptor: the
 // poller would make writers take turns, and wait without limit.
@@ -92,33 +96,67 @@ func (c *conn) Close() error {
 // A reader holds the arguments and results of the Read in progress.
 type reader struct {
 	message
-	buffer []byte
-	n      int
-	errno  unix.Errno
-	streak nonblock.Streak
+	buffer  []byte
+	n       int
+	errno   unix.Errno
+	wait    bool
+	streak  nonblock.Streak
+	behind  int // reads since the socket was last empty
+	crowded bool
 }
 
 func (r *reader) try(fd uintptr) (done bool) {
 	r.n, r.errno = r.receive(r.streak.Mode(), int(fd), r.buffer, 0)
 	r.streak.Note(r.errno)
-	return r.errno != unix.EAGAIN
+	if r.behind++; r.errno == unix.EAGAIN {
+		r.behind, r.crowded = 0, false
+	}
+	return r.errno != unix.EAGAIN || !r.wait
 }
 
 func (c *conn) Read(b []byte) (n, segment int, from netip.AddrPort, err error) {
 	r := &c.reader
-	r.buffer = b
+	r.buffer, r.wait = b, true
 	for err = c.raw.Read(c.tryRead); err != nil || r.errno != 0; err = c.raw.Read(c.tryRead) {
 		if c.closed() {
 			return 0, 0, from, net.ErrClosed
 		}
 		time.Sleep(readRetry)
 	}
+	n, segment, from = c.result()
+	return n, segment, from, nil
+}
+
+// ReadWaiting is Read, but returns nothing rather than block.
+func (c *conn) ReadWaiting(b []byte) (n, segment int, from netip.AddrPort) {
+	r := &c.reader
+	r.buffer, r.wait = b, false
+	if c.raw.Read(c.tryRead) != nil || r.errno != 0 {
+		return 0, 0, from
+	}
+	return c.result()
+}
+
+// Crowded reports to the reader whether the socket's buffer is three quarters full.
+func (c *conn) Crowded() bool {
+	r := &c.reader
+	if r.crowded || r.behind >= crowdCheck {
+		c.open.RLock()
+		defer c.open.RUnlock()
+		used, size := receiveBuffer(c.fd)
+		r.behind, r.crowded = 0, used > size/4*3
+	}
+	return r.crowded
+}
+
+func (c *conn) result() (n, segment int, from netip.AddrPort) {
+	r := &c.reader
 	segment, from = r.n, r.peer.addrPort()
 	if size := r.find(unix.SOL_UDP, unix.UDP_GRO); len(size) == 4 {
 		segment = min(r.n, int(binary.NativeEndian.Uint32(size)))
 	}
 	c.sources.note(from, r.destination())
-	return r.n, segment, from, nil
+	return r.n, segment, from
 }
 
 func (c *conn) closed() bool {

@@ -111,6 +111,15 @@ func localAddr(fd int) netip.AddrPort {
 	return sa.addrPort()
 }
 
+// receiveBuffer returns how much of a socket's buffer is in use, and its size, or two zeros.
+func receiveBuffer(fd int) (used, size uint32) {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	length := uint32(unsafe.Sizeof(info))
+	_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&length)), 0)
+	return info[unix.SK_MEMINFO_RMEM_ALLOC], info[unix.SK_MEMINFO_RCVBUF]
+}
+
 // A message is the header of one sendmsg or recvmsg.
 type message struct {
 	peer    sockaddr

@@ -2,14 +2,10 @@ package sim
 
 import (
 	"fmt"
-	"net/netip"
-	"os"
-	"sync"
 	"sync/atomic"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/internal/node"
 	"tunneld/internal/session/roster"
@@ -119,57 +115,3 @@ func (m *machine) stop() {
 		m.node = nil
 	}
 }
-
-// A device is an interface whose apps are the simulation's.
-type device struct {
-	m        *machine
-	outbound chan []byte
-	events   chan tun.Event
-	closed   chan struct{}
-	close    sync.Once
-}
-
-func (m *machine) openDevice([]netip.Prefix, int) (tun.Device, error) {
-	d := &device{m: m, outbound: make(chan []byte, 256), events: make(chan tun.Event), closed: make(chan struct{})}
-	m.device.Store(d)
-	return d, nil
-}
-
-// send drops what the interface has no room for, as a kernel does.
-func (d *device) send(packet []byte) {
-	select {
-	case d.outbound <- packet:
-	default:
-	}
-}
-
-func (d *device) Read(bufs [][]byte, sizes []int, offset int) (int, error) {
-	select {
-	case packet := <-d.outbound:
-		sizes[0] = copy(bufs[0][offset:], packet)
-		return 1, nil
-	case <-d.closed:
-		return 0, os.ErrClosed
-	}
-}
-
-func (d *device) Write(bufs [][]byte, offset int) (int, error) {
-	for _, b := range bufs {
-		d.m.receive(b[offset:])
-	}
-	return len(bufs), nil
-}
-
-func (d *device) Close() error {
-	d.close.Do(func() {
-		close(d.closed)
-		close(d.events)
-	})
-	return nil
-}
-
-func (d *device) Events() <-chan tun.Event { return d.events }
-func (*device) File() *os.File             { return nil }
-func (*device) MTU() (int, error)          { return mtu, nil }
-func (*device) Name() (string, error)      { return "sim", nil }
-func (*device) BatchSize() int             { return 1 }

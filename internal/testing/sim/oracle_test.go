@@ -36,7 +36,7 @@ func (w *world) drawRules() (rs rules) {
 func (rs rules) source() string {
 	var text strings.Builder
 	for _, r := range rs {
-		fmt.Fprintf(&text, "[[allow]]\nfrom = [%q]\nto = [%q]\nports = [\"udp:%d-%d\"]\n", r.from, r.to, r.first, r.last)
+		fmt.Fprintf(&text, "[[allow]]\nfrom = [%q]\nto = [%q]\nports = [\"udp:%d-%d\", \"tcp:%[3]d-%d\"]\n", r.from, r.to, r.first, r.last)
 	}
 	return text.String()
 }

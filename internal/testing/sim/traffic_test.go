@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -9,9 +10,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"tunneld/internal/testing/segments"
+	"tunneld/internal/wire/offload"
 )
 
-// Every machine answers on these UDP ports, and asks from clientPort.
+// Every machine answers on these UDP ports, takes uploads on the same of TCP, and asks from clientPort.
 var ports = []uint16{1001, 1002, 1003}
 
 const (
@@ -19,6 +23,8 @@ const (
 	chatInterval = 1100 * time.Millisecond
 
 	ipHeader, udpHeader = 20, 8
+	protocolTCP         = 6
+	runSize             = 30_000
 )
 
 // A flow is requests from one machine to a port of another, and their replies.
@@ -61,15 +67,50 @@ func parsePacket(b []byte) (p packet, err error) {
 func (m *machine) at(port uint16) netip.AddrPort { return netip.AddrPortFrom(m.self.Load().IPv4, port) }
 
 func (m *machine) send(from, to netip.AddrPort, asked int64) {
-	m.device.Load().send(packet{from, to, body{m.index, asked}}.marshal())
+	m.device.Load().send(offload.Frame{Packet: packet{from, to, body{m.index, asked}}.marshal()})
 }
 
 func (f flow) ask() {
 	f.client.send(f.client.at(clientPort), f.server.at(f.port), time.Now().UnixNano())
 }
 
+// upload sends a long run of TCP, which gets no reply. Each byte is its place in the
+// stream plus the sender's index.
+func (f flow) upload() {
+	f.client.device.Load().sendRun(segments.Run{
+		From: f.client.at(clientPort), To: f.server.at(f.port), Segment: mtu - 40, Payload: uploaded[f.client.index:][:runSize],
+	})
+}
+
+var uploaded = func() (b [runSize + 256]byte) {
+	for i := range b {
+		b[i] = byte(i)
+	}
+	return b
+}()
+
+func (m *machine) receiveSegment(b []byte) {
+	r, whole := segments.ParseTCP(b)
+	if len(r.Payload) == 0 { // the node's own reset of a flow that may not leave
+		return
+	}
+	w, sender := m.w, r.Payload[0]-byte(r.Seq)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !whole || !bytes.HasPrefix(uploaded[sender:][r.Seq:], r.Payload) {
+		w.fail("%s got a damaged segment from %s", m.name, r.From)
+		return
+	}
+	w.total["segments of runs checked"]++
+	m.judge(w.machines[sender], packet{from: r.From, to: r.To})
+}
+
 // receive is the apps of a machine.
 func (m *machine) receive(b []byte) {
+	if b[9] == protocolTCP {
+		m.receiveSegment(b)
+		return
+	}
 	w := m.w
 	p, err := parsePacket(b)
 	if !assert.NoError(w, err) {
@@ -104,7 +145,7 @@ func (w *world) changeSubject() {
 }
 
 func (w *world) chat(ctx context.Context) {
-	for {
+	for round := 0; ; round++ {
 		select {
 		case <-ctx.Done():
 			return
@@ -113,6 +154,9 @@ func (w *world) chat(ctx context.Context) {
 		w.mu.Lock()
 		for _, f := range w.chatter {
 			f.ask()
+		}
+		if len(w.chatter) > 0 && round%3 == 0 {
+			w.chatter[round/3%len(w.chatter)].upload()
 		}
 		w.mu.Unlock()
 	}

@@ -24,7 +24,7 @@ const (
 // PacketsOffer is the first message in each direction of a packets stream.
 type PacketsOffer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The sender's WireGuard key, which is new at each start.
+	// The sender's WireGuard key, which is new with each nonce, or at least at each start.
 	PublicKey []byte `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
 	// Drawn each time the sender begins afresh with this peer. It tells a second
 	// stream of the same attempt from a new attempt.
@@ -86,6 +86,70 @@ func (x *PacketsOffer) GetTrains() bool {
 	return false
 }
 
+// KeyExchange is each later message on a packets stream of version 2. It has one field
+// set, and is ignored if it has none.
+type KeyExchange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first message of a Noise handshake, and the second.
+	Begin  []byte `protobuf:"bytes,1,opt,name=begin,proto3" json:"begin,omitempty"`
+	Answer []byte `protobuf:"bytes,2,opt,name=answer,proto3" json:"answer,omitempty"`
+	// The sender accepts packets under the keys of the last answer that it got.
+	Confirm       bool `protobuf:"varint,3,opt,name=confirm,proto3" json:"confirm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyExchange) Reset() {
+	*x = KeyExchange{}
+	mi := &file_internal_wire_pb_packets_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyExchange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyExchange) ProtoMessage() {}
+
+func (x *KeyExchange) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_pb_packets_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyExchange.ProtoReflect.Descriptor instead.
+func (*KeyExchange) Descriptor() ([]byte, []int) {
+	return file_internal_wire_pb_packets_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *KeyExchange) GetBegin() []byte {
+	if x != nil {
+		return x.Begin
+	}
+	return nil
+}
+
+func (x *KeyExchange) GetAnswer() []byte {
+	if x != nil {
+		return x.Answer
+	}
+	return nil
+}
+
+func (x *KeyExchange) GetConfirm() bool {
+	if x != nil {
+		return x.Confirm
+	}
+	return false
+}
+
 var File_internal_wire_pb_packets_proto protoreflect.FileDescriptor
 
 const file_internal_wire_pb_packets_proto_rawDesc = "" +
@@ -95,7 +159,11 @@ const file_internal_wire_pb_packets_proto_rawDesc = "" +
 	"\n" +
 	"public_key\x18\x01 \x01(\fR\tpublicKey\x12\x14\n" +
 	"\x05nonce\x18\x02 \x01(\x06R\x05nonce\x12\x16\n" +
-	"\x06trains\x18\x03 \x01(\bR\x06trainsB\x1aZ\x18tunneld/internal/wire/pbb\x06proto3"
+	"\x06trains\x18\x03 \x01(\bR\x06trains\"U\n" +
+	"\vKeyExchange\x12\x14\n" +
+	"\x05begin\x18\x01 \x01(\fR\x05begin\x12\x16\n" +
+	"\x06answer\x18\x02 \x01(\fR\x06answer\x12\x18\n" +
+	"\aconfirm\x18\x03 \x01(\bR\aconfirmB\x1aZ\x18tunneld/internal/wire/pbb\x06proto3"
 
 var (
 	file_internal_wire_pb_packets_proto_rawDescOnce sync.Once
@@ -109,9 +177,10 @@ func file_internal_wire_pb_packets_proto_rawDescGZIP() []byte {
 	return file_internal_wire_pb_packets_proto_rawDescData
 }
 
-var file_internal_wire_pb_packets_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_internal_wire_pb_packets_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_internal_wire_pb_packets_proto_goTypes = []any{
 	(*PacketsOffer)(nil), // 0: tunneld.PacketsOffer
+	(*KeyExchange)(nil),  // 1: tunneld.KeyExchange
 }
 var file_internal_wire_pb_packets_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for method output_type
@@ -132,7 +201,7 @@ func file_internal_wire_pb_packets_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_pb_packets_proto_rawDesc), len(file_internal_wire_pb_packets_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

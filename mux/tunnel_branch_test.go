@@ -58,10 +58,16 @@ func TestABusyBranchLeavesTheDeviceATurn(t *testing.T) {
 		busy := &testBranch{packet: []byte("for nobody")}
 		busy.left.Store(1 << 30)
 		a.SetBranch(busy)
-		synctest.Wait()
+		sent := make(chan int32)
+		a.divert.Store(new(func(d []byte) bool {
+			if isSealed(d) {
+				sent <- busy.left.Load()
+			}
+			return false
+		}))
 		a.emit(2)
-		b.expect(2, time.Second)
-		assert.Positive(t, busy.left.Load())
+		assert.Positive(t, <-sent)
 		a.SetBranch(nil)
+		b.expect(2, time.Second)
 	})
 }
