@@ -291,3 +291,29 @@ func TestForgeriesAreCountedAndCostNoPacket(t *testing.T) {
 		assert.Equal(t, 3, b.drops(tally.NoKeys))
 	})
 }
+
+func TestAReplayedHandshakeEarnsLessThanItsSizeAndNoKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := pairOf(t, version1, version1)
+		var said [2][]byte
+		for i, n := range []*tunnelNode{a, b} {
+			n.divert.Store(new(func(d []byte) bool {
+				if isInitiation(d) || isResponse(d) {
+					said[i] = slices.Clone(d)
+				}
+				return false
+			}))
+		}
+		warm(a, b)
+		time.Sleep(time.Second)
+		for i, n := range []*tunnelNode{b, a} {
+			keys := n.keys()
+			_, before := n.mux.Traffic(n.other.key.ID())
+			n.mux.Deliver(n.other.key.ID(), said[i:i+1])
+			time.Sleep(time.Second)
+			_, after := n.mux.Traffic(n.other.key.ID())
+			assert.Less(t, int(after-before), len(said[i]))
+			assert.Same(t, keys, n.keys())
+		}
+	})
+}

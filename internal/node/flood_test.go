@@ -104,7 +104,7 @@ func TestAReplayEarnsAtMostThreeTimesItsSize(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		assert.Zero(w, s.received.Load(), "nothing is sent again later")
 		for _, kind := range []wire.Type{
-			1, 2, 4, 0x40, 0xc0, wire.TypeHello, wire.TypeHelloBack, wire.TypeRelay,
+			4, 0x40, 0xc0, wire.TypeHello, wire.TypeHelloBack, wire.TypeRelay,
 			wire.TypePing, wire.TypePingBack, wire.TypeSyn, wire.TypeSynAck, wire.TypeOffer,
 		} {
 			assert.NotZero(w, replayed[kind], "no datagram of type %#x was heard", kind)

@@ -27,7 +27,7 @@ const (
 	TypeOffer     Type = 0x24
 )
 
-// WireGuard reports whether t begins a WireGuard message.
+// WireGuard reports whether t begins a sealed packet, or a message of WireGuard's handshake.
 func (t Type) WireGuard() bool { return t >= 1 && t <= 4 }
 
 // QUIC reports whether t begins a QUIC packet.

@@ -129,7 +129,7 @@ func TestFrozenProtocol(t *testing.T) {
 			}
 		}
 	}
-	f.addNamed(t, "tunneld/mux", "presharedKeyLabel")
+	f.addNamed(t, "tunneld/mux", "presharedKeyLabel", "streamSecretLabel")
 	f.addNamed(t, "tunneld/rendezvous", "alpn")
 	f.addNamed(t, "tunneld/internal/session/join", "joinExporter")
 	f.addNamed(t, "tunneld/internal/machine/websock", "path")

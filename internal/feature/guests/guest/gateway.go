@@ -14,7 +14,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/base/tally"
-	"tunneld/internal/base/wgshim"
+	"tunneld/internal/feature/guests/guest/wgshim"
 	"tunneld/internal/machine/underlay"
 )
 

@@ -1,4 +1,4 @@
-// Package wgshim holds what any of our wireguard-go devices needs, and
+// Package wgshim holds what a gateway needs of wireguard-go's device, and
 // wireguard-go does not offer.
 package wgshim
 
