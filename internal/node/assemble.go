@@ -25,7 +25,6 @@ import (
 	"tunneld/internal/feature/status"
 	"tunneld/internal/feature/stream"
 	"tunneld/internal/feature/versions"
-	"tunneld/internal/machine/underlay"
 	"tunneld/internal/peer/control"
 	"tunneld/internal/peer/serverless"
 	"tunneld/internal/session/authority"
@@ -101,7 +100,7 @@ func (n *Node) assemble() error {
 		Roster: view, Mux: t.Mux, Resolver: cfg.Resolver, Enabled: func() bool { return n.enabled(settings.DNS) },
 		Exit: &n.Routing.Exit, IsExitFor: n.Routing.IsExitFor, HasSubnets: n.Routing.HasSubnets, Lookup: cfg.Network.Resolve,
 		Online: n.Observer.WhoIsOnline, Route: router.Route, Rules: n.Access.Filter.Rules,
-		DialTunnel: cfg.DialTunnel, DialSelf: cfg.dialSelf, DialLAN: underlay.Dial,
+		DialTunnel: cfg.DialTunnel, DialSelf: cfg.dialSelf, DialLAN: n.Routing.DialLAN,
 		Tasks: tasks, Log: log,
 	}))
 	n.Streams = &stream.Streams{Roster: view, Mux: t.Mux, OnOpen: n.Flows.Opened, OnDenial: n.Flows.Denied, Shuns: t.Shuns, Tasks: tasks}

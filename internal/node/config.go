@@ -96,7 +96,7 @@ func (c Config) InUserspace(stack *userspace.Stack) Config {
 func (c Config) dialSelf(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
 	switch {
 	case !c.Userspace:
-		return underlay.Dial(ctx, network, to)
+		return dns.DialNeighbour(ctx, network, to)
 	case network == "tcp" && c.Listener(to) == nil:
 		return c.DialLocal(ctx, to)
 	}

@@ -89,7 +89,7 @@ func (s *Service) locate(r *roster.Roster, t roster.Target) (netip.AddrPort, err
 func (s *Service) dialerTo(network string, to netip.AddrPort) (dns.Dialer, error) {
 	r, me, addr := s.Roster.Current(), ledger.Me(s.Roster), to.Addr()
 	routes := func(m roster.Member) bool {
-		return slices.ContainsFunc(m.Routes().Prefixes, func(p netip.Prefix) bool { return p.Contains(addr) && !r.InRange(addr) })
+		return slices.ContainsFunc(r.Routes(m).Prefixes, func(p netip.Prefix) bool { return p.Contains(addr) && !r.InRange(addr) })
 	}
 	via, routed := s.Route(addr)
 	service, err := policy.ParseService(fmt.Sprint(network, ":", to.Port()))

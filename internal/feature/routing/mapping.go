@@ -1,14 +1,18 @@
 package routing
 
 import (
+	"context"
+	"crypto/subtle"
 	"fmt"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
 
 	"tunneld/internal/api"
 	"tunneld/internal/machine/firewall"
 	"tunneld/internal/machine/lans"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/session/roster"
 )
 
@@ -80,6 +84,20 @@ func (o offer) mappings(subnets []netip.Prefix) (list []firewall.Mapping) {
 		}
 	}
 	return list
+}
+
+// DialLAN connects by the machine's own network, to the real address if to is in a subnet that it maps.
+func (rt *Service) DialLAN(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+	addr := to.Addr()
+	for shown, lan := range rt.offered.Load().mapped {
+		if shown.Contains(to.Addr()) { // the two differ only in their network's bits
+			raw := addr.AsSlice()
+			subtle.XORBytes(raw, raw, shown.Addr().AsSlice())
+			subtle.XORBytes(raw, raw, lan.Addr().AsSlice())
+			addr, _ = netip.AddrFromSlice(raw)
+		}
+	}
+	return underlay.Dial(ctx, network, netip.AddrPortFrom(addr, to.Port()))
 }
 
 // lanReaches tells how the machine gets to the LAN of each subnet that it offers.

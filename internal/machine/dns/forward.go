@@ -68,6 +68,18 @@ func Dial(ctx context.Context, network string, to netip.AddrPort) (net.Conn, err
 	return new(net.Dialer).DialContext(ctx, network, to.String())
 }
 
+// DialNeighbour reaches another name server at one of this machine's addresses. It comes
+// from 127.0.0.1, to pass our own server where that stands in at port 53.
+func DialNeighbour(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+	var dialer net.Dialer
+	if loopback := net.IPv4(127, 0, 0, 1); to.Addr().Is4() && network == "udp" {
+		dialer.LocalAddr = &net.UDPAddr{IP: loopback}
+	} else if to.Addr().Is4() {
+		dialer.LocalAddr = &net.TCPAddr{IP: loopback}
+	}
+	return dialer.DialContext(ctx, network, to.String())
+}
+
 // Forward asks servers in their order until one gives a verdict on the name.
 func Forward(ctx context.Context, dial Dialer, servers []netip.AddrPort, query *Msg) (*Msg, error) {
 	var asking sync.WaitGroup

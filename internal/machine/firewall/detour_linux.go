@@ -55,21 +55,22 @@ func loadPort(port uint16) rule {
 }
 
 // StandIn has an IPv4 server answer this machine at port 53 of its address. The
-// port itself stays free for a name server that wants it on every address.
+// port itself stays free for a name server that wants it on every address. Unless
+// the address is on loopback, queries from 127.0.0.1 still reach that other server.
 //
 // NAT would have the kernel track all the machine's connections. Instead the port
 // changes just outside the server's socket, and other firewalls see only port 53.
 func StandIn(server netip.AddrPort) (*Detour, error) {
-	at := func(offset int) rule {
-		return all(family(unix.NFPROTO_IPV4), payload(expr.PayloadBaseNetworkHeader, offset, 4), compare(expr.CmpOpEq, server.Addr().AsSlice()...))
+	has := func(offset int, addr netip.Addr) rule {
+		return all(family(unix.NFPROTO_IPV4), payload(expr.PayloadBaseNetworkHeader, offset, 4), compare(expr.CmpOpEq, addr.AsSlice()...))
 	}
 	var queries, replies []rule
-	if !server.Addr().IsLoopback() { // a forward may lead to the name server that has the port
-		queries = append(queries, all(marked(), verdict(expr.VerdictAccept)))
+	if !server.Addr().IsLoopback() {
+		queries = append(queries, all(has(sourceOffset4, netip.AddrFrom4([4]byte{127, 0, 0, 1})), verdict(expr.VerdictAccept)))
 	}
 	for _, t := range transports {
-		queries = append(queries, all(at(destinationOffset4), named(expr.MetaKeyIIFNAME, "lo"), t.changePort(destinationPortOffset, portDNS, server.Port())))
-		replies = append(replies, all(at(sourceOffset4), t.changePort(sourcePortOffset, server.Port(), portDNS)))
+		queries = append(queries, all(has(destinationOffset4, server.Addr()), named(expr.MetaKeyIIFNAME, "lo"), t.changePort(destinationPortOffset, portDNS, server.Port())))
+		replies = append(replies, all(has(sourceOffset4, server.Addr()), t.changePort(sourcePortOffset, server.Port(), portDNS)))
 	}
 	return newDetour(server, []chain{
 		{"queries", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityConntrackHelper, queries},
