@@ -68,6 +68,3 @@ func (d *decoder) approvals(in map[string]*pb.RosterRoutes) (a Approvals) {
 	}
 	return a
 }
-
-// Routes returns the offers that an admin has approved by hand. [Roster.Routes] has all that are in force.
-func (m Member) Routes() Routes { return Approvals{}.Routes(m) }
