@@ -129,6 +129,8 @@ type (
 	RouteSet = api.RouteSet
 	// RouteStatus is one destination through one member.
 	RouteStatus = api.RouteStatus
+	// A StaticRoute leads from a LAN into the tunnel.
+	StaticRoute = api.StaticRoute
 	// Routing is the session's routes as this machine sees them.
 	Routing = api.Routing
 	// Server is a rendezvous, as this node sees it.

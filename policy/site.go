@@ -101,8 +101,9 @@ type SiteFlow struct {
 	Site          netip.Prefix
 	Inside, Other netip.Addr
 	Began         time.Time
-	// Heard says that Inside has sent a packet, and Awaited that one is due: the flow is TCP or a ping.
-	Heard, Awaited bool
+	Opened        bool // by Inside
+	Heard         bool // Inside has sent a packet
+	TwoWay        bool // it is TCP or a ping, and so of no use unless both ends are heard
 }
 
 // SiteFlows returns a flow between two sites once for each.
@@ -118,7 +119,7 @@ func (f *Filter) SiteFlows() (flows []SiteFlow) {
 			if inside, _ := r.anywhere(known.key.addr(s)); inside.site && known.allowed {
 				flows = append(flows, SiteFlow{
 					Site: r.subnetOf(inside.network()), Inside: inside.addr, Other: known.key.addr(s.other()), Began: known.began,
-					Heard: known.spoke[s], Awaited: known.opener != s && (known.key.protocol == protoTCP || known.key.protocol == protoICMP),
+					Opened: known.opener == s, Heard: known.spoke[s], TwoWay: known.key.protocol == protoTCP || known.key.protocol == protoICMP,
 				})
 			}
 		}

@@ -263,9 +263,9 @@ func (a *app) policyExplainCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "explain FROM TO PORT",
 		Short: "Name the rule that allows a flow, or say that none does",
-		Long: `Say whether the policy in force lets the member FROM reach TO, which is a member,
-an address or "internet". PORT is tcp:N, udp:N, icmp or files. The exit status is
-0 for either answer.`,
+		Long: `Say whether the policy in force lets FROM reach TO. FROM is a member, or an address
+in a subnet without NAT. TO is a member, an address or "internet". PORT is tcp:N,
+udp:N, icmp or files. The exit status is 0 for either answer.`,
 		Example: "  tunneld policy explain laptop db1 tcp:22",
 		Args:    takes("FROM", "TO", "PORT"),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -16,9 +16,9 @@ func (a *app) policyWhoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "who TO [PORT]",
 		Short: "List all who can reach a machine, and by which rule",
-		Long: `List the members that the policy in force lets reach TO, which is a member, an
-address or "internet". PORT is tcp:N, udp:N, icmp or files; without it, any port
-counts. A member has a row for each rule that lets it in.`,
+		Long: `List the members, and the subnets without NAT, that the policy in force lets reach
+TO, which is a member, an address or "internet". PORT is tcp:N, udp:N, icmp or
+files; without it, any port counts. Each has a row for each rule that lets it in.`,
 		Example: "  tunneld policy who db1 tcp:5432",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) < 2 {

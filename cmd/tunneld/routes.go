@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -150,5 +151,20 @@ func printRoutes(p *printer, routing api.Routing) {
 	} else {
 		p.table([]string{"ROUTE", "VIA", "STATE"}, rows)
 	}
+	printReturnRoutes(p, routing.Routes)
 	p.paragraph(append(choiceLines(routing.Choices), routing.Notices...)...)
+}
+
+func printReturnRoutes(p *printer, routes []api.RouteStatus) {
+	for _, s := range routes {
+		if len(s.ReturnRoutes) > 0 {
+			p.paragraph(fmt.Sprintf("Unless this machine is the gateway of %s, that gateway needs these static routes:", cmp.Or(s.Real, s.Route.Network)))
+		}
+		for _, route := range s.ReturnRoutes {
+			p.line("  %s", route.Command())
+		}
+		if len(s.ReturnRoutes) == 1 {
+			p.line("It will need one more for each site that is added; `tunneld routes` lists them.")
+		}
+	}
 }

@@ -127,6 +127,22 @@ type RouteStatus struct {
 	ApprovedByTag string `json:"approved_by_tag,omitempty"`
 	// Real is the LAN that Route stands for, if it is offered under another prefix. Only its router knows.
 	Real netip.Prefix `json:"real,omitzero"`
+	// ReturnRoutes are what the LAN's gateway needs, if this machine offers it without NAT.
+	ReturnRoutes []StaticRoute `json:"return_routes,omitempty"`
+}
+
+// A StaticRoute leads from a LAN into the tunnel.
+type StaticRoute struct {
+	To  netip.Prefix `json:"to"`
+	Via netip.Addr   `json:"via,omitzero"` // this machine's address on the LAN; zero if other routers lie between
+}
+
+// Command returns the one that adds the route on Linux.
+func (r StaticRoute) Command() string {
+	if !r.Via.IsValid() {
+		return fmt.Sprintf("ip route add %s via NEXT-HOP-TO-THIS-MACHINE", r.To)
+	}
+	return fmt.Sprintf("ip route add %s via %s", r.To, r.Via)
 }
 
 // ExitNode is the member that this machine has chosen as its exit. Only its ID

@@ -3,6 +3,7 @@
 package people
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -56,8 +57,8 @@ func WhoIs(r *roster.Roster, address string) (api.Identity, error) {
 		return api.Identity{}, api.Errorf(api.CodeInvalid, "%.80q is no address; give one such as %s, with or without a port", address, r.Host().IPv4)
 	}
 	m, ok := r.ByAddr(addr)
-	if !ok {
-		return api.Identity{}, fmt.Errorf("no member has the address %s; `tunneld members` lists them", addr)
+	if !ok { // a router vouches for nobody on its LAN, so it is not the answer
+		return api.Identity{}, fmt.Errorf("no member has the address %s; %s", addr, cmp.Or(status.Whereabouts(r, addr), "`tunneld members` lists them"))
 	}
 	listed := status.Listing(r, m)
 	return api.Identity{

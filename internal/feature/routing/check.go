@@ -19,12 +19,12 @@ func (rt *Service) Report(_ context.Context, report *api.Status) {
 	r := rt.Roster.Current()
 	report.ExitNode, report.RouteChoices = rt.exitNode(r), rt.describeChoices(r)
 	report.Notices = slices.Concat(report.Notices, rt.routeNotices(r),
-		doctor.Notices(slices.Concat(rt.checkCaveats(), rt.checkSubnets(r), rt.checkChoices(r), rt.overlap.check())))
+		doctor.Notices(slices.Concat(rt.checkCaveats(), rt.checkSubnets(r), rt.checkChoices(r), rt.checkSites(r), rt.overlap.check())))
 }
 
 // Check finds the same, and firewall rules that are in the way.
 func (rt *Service) Check(context.Context) []doctor.Finding {
-	return slices.Concat(rt.checkRoutes(), rt.checkCaveats(), rt.overlap.check())
+	return slices.Concat(rt.checkRoutes(), rt.checkReturns(), rt.checkCaveats(), rt.overlap.check())
 }
 
 func (rt *Service) checkRoutes() (findings []doctor.Finding) {
@@ -39,7 +39,7 @@ func (rt *Service) checkRoutes() (findings []doctor.Finding) {
 			"Routes need a kernel with nftables, connection tracking and policy routing, and a /proc/sys/net that the daemon may write.",
 			"The daemon cannot %v.", trouble))
 	}
-	findings = slices.Concat(findings, rt.checkSubnets(r), rt.checkChoices(r))
+	findings = slices.Concat(findings, rt.checkSubnets(r), rt.checkChoices(r), rt.checkSites(r))
 	forward, input := rt.conflicts()
 	for _, conflict := range input {
 		findings = append(findings, doctor.Warn(topic, "To leave that to the session's policy, run: "+conflict.Fix, "%s.", conflict.Cause))
@@ -74,19 +74,27 @@ func (rt *Service) checkSubnets(r *roster.Roster) (findings []doctor.Finding) {
 // conflicts sorts the firewall rules that are in the way of what this machine
 // forwards from those in the way of its own services.
 func (rt *Service) conflicts() (forward, input []firewall.Conflict) {
-	if rt.Kernel == nil {
-		return nil, nil
-	}
-	plan, _ := rt.state()
-	found, _ := rt.Kernel.Conflicts(nil) // checkPorts tells of a failure
-	for _, c := range found {
+	for _, c := range rt.allConflicts() {
 		if !c.Forwarded {
 			input = append(input, c)
-		} else if c.IPv4 && plan.Firewall.Forward4 || c.IPv6 && plan.Firewall.Forward6 {
+		} else if !c.FromSite {
 			forward = append(forward, c)
 		}
 	}
 	return forward, input
+}
+
+// allConflicts leaves out those with a version of IP that this machine does not forward.
+func (rt *Service) allConflicts() []firewall.Conflict {
+	if rt.Kernel == nil {
+		return nil
+	}
+	plan, _ := rt.state()
+	found, _ := rt.Kernel.Conflicts(nil) // checkPorts tells of a failure
+	return slices.DeleteFunc(found, func(c firewall.Conflict) bool {
+		forwarded := c.IPv4 && plan.Firewall.Forward4 || c.IPv6 && plan.Firewall.Forward6
+		return c.Forwarded && !forwarded
+	})
 }
 
 func (rt *Service) routeNotices(r *roster.Roster) (notices []string) {

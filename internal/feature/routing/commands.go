@@ -26,6 +26,9 @@ func (rt *Service) OfferRoutes(ctx context.Context, req api.RouteRequest) error 
 	if rt.Kernel == nil {
 		return errors.New("routing for others needs a network interface; run the daemon as root, without --userspace")
 	}
+	if r := rt.Roster.Current(); req.NoNAT && r.Level() == roster.Level1 && slices.Contains(authority.OldMembers(r, rt.Roster.Self()), r.Host().Name) {
+		return fmt.Errorf("the host, %s, is too old for --no-nat; upgrade tunneld there, and try again", r.Host().Name)
+	}
 	next, err := rt.offered.Load().with(rt.Roster.Current(), req)
 	if err != nil {
 		return err

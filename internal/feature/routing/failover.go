@@ -1,9 +1,11 @@
 package routing
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +24,8 @@ const (
 	standbyTimeout = time.Second
 	// subnetLinger is how long a subnet counts as in use after its last packet.
 	subnetLinger = 5 * time.Second
+	// A site is silent once it has been sent to in silentSends ticks, over silentFor, and has sent nothing.
+	silentSends, silentFor = 3, time.Second
 )
 
 // A grade is how well a router serves a subnet. Lower is better.
@@ -40,12 +44,22 @@ const (
 // never moves it between equals, since each move cuts the connections that the
 // router was translating. While all is well it sends nothing, and while no such
 // subnet is in use it sleeps.
+//
+// Between routers without NAT a move cuts nothing. Such a subnet follows the router by
+// which its packets come, and if none come, it tries the next.
 type failover struct {
 	*Service
 
 	lastUsed    map[netip.Prefix]time.Time
 	silentSince map[identity.ID]time.Time
 	inquiries   map[identity.ID]*standbyProbe
+	silences    map[netip.Prefix]silence
+}
+
+// A silence is what has been sent to a site since it was last heard.
+type silence struct {
+	began time.Time
+	sends int
 }
 
 // A standbyProbe asks a standby whether it is there.
@@ -58,7 +72,7 @@ func (f *failover) run(ctx context.Context) {
 	router := f.Router
 	for task.Wait(ctx, router.contested) {
 		f.lastUsed, f.silentSince = make(map[netip.Prefix]time.Time), make(map[identity.ID]time.Time)
-		f.inquiries = make(map[identity.ID]*standbyProbe)
+		f.inquiries, f.silences = make(map[identity.ID]*standbyProbe), make(map[netip.Prefix]silence)
 		for task.Sleep(ctx, failoverTick) && f.step(router.beyond.Load()) {
 		}
 	}
@@ -70,25 +84,58 @@ func (f *failover) step(table *routeTable) bool {
 	for p, s := range table.subnets {
 		if s.used.Swap(false) {
 			f.lastUsed[p] = now
+			f.noteSilence(s, now)
 		}
 	}
 	maps.DeleteFunc(f.lastUsed, func(p netip.Prefix, used time.Time) bool {
 		return table.subnets[p] == nil || now.Sub(used) > subnetLinger
 	})
+	maps.DeleteFunc(f.silences, func(p netip.Prefix, _ silence) bool { return f.lastUsed[p].IsZero() })
 	maps.DeleteFunc(f.inquiries, func(_ identity.ID, q *standbyProbe) bool { return now.Sub(q.began) > standbyTimeout+failoverTick })
 	moves := make(map[netip.Prefix]identity.ID)
 	for p := range f.lastUsed {
 		s := table.subnets[p]
-		if to := f.choose(s, now); to != s.via {
+		if caller := s.router(); caller != s.via {
+			moves[p] = caller
+			delete(f.silentSince, caller)
+		} else if to := f.choose(s, now); to != s.via {
 			moves[p] = to
 			delete(f.silentSince, to)
 			f.Log.Info("another router takes a subnet over", "subnet", p, "from", s.via.Short(), "to", to.Short())
+		} else if to := f.breakSilence(s, now); to != s.via {
+			moves[p] = to
 		}
+	}
+	for p := range moves {
+		delete(f.silences, p)
 	}
 	if len(moves) > 0 {
 		_ = f.update(moves) // the kernel's part is as it was
 	}
 	return len(f.lastUsed) > 0
+}
+
+func (f *failover) noteSilence(s *subnet, now time.Time) {
+	if len(s.noNAT) < 2 || f.Traffic.Heard(s.prefix) {
+		delete(f.silences, s.prefix)
+		return
+	}
+	quiet := f.silences[s.prefix]
+	f.silences[s.prefix] = silence{cmp.Or(quiet.began, now), quiet.sends + 1}
+}
+
+// breakSilence returns the next router of a silent site that answers, or else the one in use.
+func (f *failover) breakSilence(s *subnet, now time.Time) identity.ID {
+	if quiet := f.silences[s.prefix]; quiet.sends < silentSends || now.Sub(quiet.began) < silentFor {
+		return s.via
+	}
+	next := slices.Index(s.noNAT, s.via) + 1
+	for _, router := range slices.Concat(s.noNAT[next:], s.noNAT[:next]) {
+		if router != s.via && f.grade(s, s.wayBy(router)) < gradeWider && f.answers(router, now) {
+			return router
+		}
+	}
+	return s.via
 }
 
 // choose returns the best of the routers that are known to answer.

@@ -60,6 +60,7 @@ func (rt *Service) planFor(r *roster.Roster, table *routeTable) RoutePlan {
 	}
 	if served := rt.served(r); !served.IsZero() {
 		plan.Firewall.Ranges, plan.Firewall.Mapped = r.Ranges(), rt.offered.Load().mappings(served.Prefixes)
+		plan.Firewall.Subnets = rt.offered.Load().lans(served)
 		plan.Firewall.Forward4, plan.Firewall.Forward6 = served.Exit, served.Exit
 		for _, p := range served.Prefixes {
 			plan.Firewall.Forward4 = plan.Firewall.Forward4 || p.Addr().Is4()

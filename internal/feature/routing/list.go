@@ -24,7 +24,7 @@ func (rt *Service) Routes() api.Routing {
 		view.own, _ = rt.Kernel.OwnNetworks() // they win even if they cannot be named
 	}
 	routing := api.Routing{Routes: []api.RouteStatus{}, ExitNode: rt.exitNode(r), Choices: rt.describeChoices(r)}
-	routing.Notices = append(rt.routeNotices(r), doctor.Notices(rt.checkChoices(r))...)
+	routing.Notices = append(rt.routeNotices(r), doctor.Notices(append(rt.checkChoices(r), rt.checkSites(r)...))...)
 	routers := r.Routers()
 	if me, ok := r.Member(rt.Roster.Self()); ok && me.Offered.IsZero() && me.Approved.IsZero() {
 		routers = append(routers, me) // for an offer that is on its way
@@ -66,6 +66,9 @@ func (v routeView) describe(m roster.Member) (list []api.RouteStatus) {
 		s := api.RouteStatus{Route: d, Via: status.Member(v.roster, m), Offered: hasRoute(offered.Routes, d), Approved: isApproved(v.roster, m, d)}
 		s.ApprovedByTag = approvingTag(v.roster, m, d)
 		s.NoNAT, s.Real = slices.Contains(offered.NoNAT, d.Network), offered.mapped[d.Network]
+		if s.NoNAT && m.ID == v.Roster.Self() {
+			s.ReturnRoutes = v.returnRoutes(v.roster, d.Network)
+		}
 		switch host := v.roster.AdminNames(roster.RoleFull); {
 		case s.Offered != hasRoute(m.Offered, d) || s.NoNAT != slices.Contains(m.Offered.NoNAT, d.Network):
 			s.Reason = fmt.Sprintf("the change has yet to reach %s, and will when that is online", host)

@@ -2,7 +2,9 @@ package routing
 
 import (
 	"net/netip"
+	"slices"
 	"sync/atomic"
+	"time"
 
 	"tunneld/identity"
 	"tunneld/internal/base/task"
@@ -37,11 +39,31 @@ func (rt *Router) Route(dst netip.Addr) (identity.ID, bool) {
 	if !ok {
 		return identity.ID{}, false
 	}
+	rt.use(s)
+	via := s.router()
+	return via, via != nobody
+}
+
+func (rt *Router) use(s *subnet) {
 	if len(s.routers) > 1 && !s.used.Load() {
 		s.used.Store(true)
 		rt.contested.Notify()
 	}
-	return s.via, s.via != nobody
+}
+
+// Accepts implements [mux.StandbyRouter].
+func (rt *Router) Accepts(peer identity.ID, src netip.Addr) bool {
+	s, ok := rt.beyond.Load().byAddr.Lookup(src)
+	if !ok {
+		return false
+	}
+	i := slices.Index(s.noNAT, peer)
+	if i < 0 || !rt.roster.Current().Active(peer, time.Now()) {
+		return false
+	}
+	s.caller.Store(&s.noNAT[i])
+	rt.use(s)
+	return true
 }
 
 // Prefixes implements [mux.Router].

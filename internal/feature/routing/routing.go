@@ -33,6 +33,12 @@ type Paths interface {
 	Ping(ctx context.Context, peer identity.ID) (punch.Path, error)
 }
 
+// Traffic is what the filter has seen of subnets without NAT.
+type Traffic interface {
+	Heard(site netip.Prefix) bool
+	SiteFlows() []policy.SiteFlow
+}
+
 // Config is what a Service needs.
 type Config struct {
 	Roster  ledger.View
@@ -48,6 +54,8 @@ type Config struct {
 	// Rules are those in force, and Serve tells the filter what this machine carries.
 	Rules func() *policy.Rules
 	Serve func(roster.Routes)
+	// Traffic is the filter.
+	Traffic Traffic
 	// Kernel, which may be nil, sets up subnet routes, exit nodes and forwarding.
 	Kernel  Kernel
 	Network underlay.Network

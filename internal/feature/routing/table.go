@@ -21,6 +21,20 @@ type subnet struct {
 	pinned  bool        // by `routes use`
 	routers []way       // via's, and those on standby: its own routers, then those of ever wider subnets
 	used    atomic.Bool // a packet has gone to or from it since this was cleared
+
+	// noNAT are its own routers that translate nothing. They are interchangeable: any may bring
+	// its packets, and caller is the last that did so while another was in use.
+	noNAT  []identity.ID
+	caller atomic.Pointer[identity.ID]
+}
+
+// router returns the one to send by. That is the way by which the LAN's packets come, so
+// that one router sees both halves of a flow.
+func (s *subnet) router() identity.ID {
+	if caller := s.caller.Load(); caller != nil {
+		return *caller
+	}
+	return s.via
 }
 
 // A way is a router, and the approved subnet by which it leads somewhere.
@@ -72,6 +86,9 @@ func newRouteTable(r *roster.Roster, self, exit identity.ID, chosen choices, pre
 				t.subnets[p] = s
 			}
 			s.routers = append(s.routers, way{m.ID, p})
+			if slices.Contains(routes.NoNAT, p) {
+				s.noNAT = append(s.noNAT, m.ID)
+			}
 		}
 	}
 	for _, s := range t.subnets {

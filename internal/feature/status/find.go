@@ -52,7 +52,15 @@ func otherNames(r *roster.Roster, self identity.ID) string {
 // routedBy says whose subnet has the address in text, or returns "".
 func routedBy(r *roster.Roster, text string) string {
 	addr, _ := netip.ParseAddr(text)
-	if addr = addr.Unmap(); r.InRange(addr) {
+	if where := Whereabouts(r, addr.Unmap()); where != "" {
+		return fmt.Sprintf("%s; reach it with ordinary programs, as in `ping %s`, or name the router itself", where, addr.Unmap())
+	}
+	return ""
+}
+
+// Whereabouts is a clause that says whose subnet has an address, or "".
+func Whereabouts(r *roster.Roster, addr netip.Addr) string {
+	if r.InRange(addr) {
 		return ""
 	}
 	var narrowest netip.Prefix
@@ -67,6 +75,5 @@ func routedBy(r *roster.Roster, text string) string {
 	if !narrowest.IsValid() {
 		return ""
 	}
-	return fmt.Sprintf("%s is in the subnet %s, behind the router %s; reach it with ordinary programs, as in `ping %[1]s`, or name the router itself",
-		addr, narrowest, strings.Join(routers[narrowest], " or "))
+	return fmt.Sprintf("%s is in the subnet %s, behind the router %s", addr, narrowest, strings.Join(routers[narrowest], " or "))
 }

@@ -31,7 +31,7 @@ func buildChains(iface string, c Config, m machine, changed sysctls) []chain {
 	}
 	chains := []chain{{
 		name: "forward", kind: nftables.ChainTypeFilter, hook: nftables.ChainHookForward, priority: nftables.ChainPriorityMangle,
-		rules: slices.Concat(clamp, m.spareBridged(), guard(changed)),
+		rules: slices.Concat(clamp, m.spareBridged(), admitSites(iface, c, m), guard(changed)),
 	}}
 	if c.forwards() {
 		chains = append(chains, chain{
@@ -39,7 +39,7 @@ func buildChains(iface string, c Config, m machine, changed sysctls) []chain {
 			rules: []rule{all(named(expr.MetaKeyIIFNAME, iface), notNamed(expr.MetaKeyOIFNAME, iface), rule{&expr.Masq{}})},
 		})
 	}
-	chains = append(chains, mapSubnets(iface, c.Mapped)...)
+	chains = slices.Concat(chains, mapSubnets(iface, c.Mapped), keepSources(iface, c))
 	if c.Steer {
 		chains = append(chains, steer(iface, c)...)
 	}
@@ -69,7 +69,7 @@ func holdLookups(iface string, m machine) []chain {
 		{name: "lookups", kind: nftables.ChainTypeFilter, hook: nftables.ChainHookOutput, priority: nftables.ChainPriorityFilter, rules: rules},
 		{
 			name: "forwarded-lookups", kind: nftables.ChainTypeFilter, hook: nftables.ChainHookForward, priority: nftables.ChainPriorityFilter,
-			rules: append(m.spareBridged(), rules...),
+			rules: slices.Concat(m.spareBridged(), []rule{all(named(expr.MetaKeyIIFNAME, iface), accept)}, rules),
 		},
 	}
 }

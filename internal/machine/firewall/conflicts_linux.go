@@ -71,6 +71,12 @@ func (c foreignChain) conflicts(iface, uplink string, ports []Port) (found []Con
 		}
 		found = append(found, c.conflict(what, c.admitInterface(iface), Port{}))
 	}
+	const anyService = 443
+	if c.forwards() && c.table.Drops(c.Chain, ruleset.Packet{Interface: uplink, Outgoing: iface, Protocol: unix.IPPROTO_TCP, Port: anyService}) {
+		conflict := c.conflict("connections that a LAN opens into the tunnel", c.admitSites(iface), Port{})
+		conflict.FromSite = true
+		found = append(found, conflict)
+	}
 	numbers := map[Protocol]uint8{UDP: unix.IPPROTO_UDP, TCP: unix.IPPROTO_TCP}
 	for _, p := range ports {
 		if !c.forwards() && c.table.Drops(c.Chain, ruleset.Packet{Interface: uplink, Protocol: numbers[p.Protocol], Port: p.Number}) {
@@ -153,6 +159,19 @@ func (c foreignChain) admitInterface(iface string) string {
 		return c.nftAccept(fmt.Sprintf("iifname %q", iface), fmt.Sprintf("oifname %q ct state established,related", iface))
 	}
 	return c.nftAccept(fmt.Sprintf("iifname %q", iface))
+}
+
+func (c foreignChain) admitSites(iface string) string {
+	switch owner := c.owner(); {
+	case owner == firewalld:
+		return "sudo firewall-cmd --permanent --new-policy=to-tunnel && " +
+			firewallCmd("--policy=to-tunnel --add-ingress-zone=ANY --add-egress-zone=trusted --set-target=ACCEPT")
+	case owner == ufw:
+		return "sudo ufw route allow out on " + iface
+	case c.iptables() != "":
+		return c.iptablesAccept("-o " + iface)
+	}
+	return c.nftAccept(fmt.Sprintf("oifname %q", iface))
 }
 
 func (c foreignChain) admitPort(p Port) string {

@@ -20,8 +20,17 @@ type Config struct {
 	Port uint16
 	// Forward4 and Forward6 pass members' packets on to other networks.
 	Forward4, Forward6 bool
+	// Subnets are the LANs that it routes, by their real addresses. Unless one has NoNAT, none need be listed.
+	Subnets []Subnet
 	// Mapped are the LANs that members know by other addresses.
 	Mapped []Mapping
+}
+
+// A Subnet is a LAN that this machine routes.
+type Subnet struct {
+	Prefix netip.Prefix
+	// NoNAT keeps the source of what goes to it, and lets it open connections into the tunnel.
+	NoNAT bool
 }
 
 // A Mapping has members reach each address of Real at the same place in Shown, which has the same length.
@@ -42,5 +51,6 @@ type Conflict struct {
 
 	IPv4, IPv6 bool // which packets it drops
 	Forwarded  bool // those passing through, rather than those for this machine
+	FromSite   bool // of those, only the ones that a subnet without NAT opens
 	Port       Port // the daemon's own that it closes; zero if it drops members' packets
 }

@@ -3,6 +3,7 @@ package firewall
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/google/nftables/expr"
@@ -18,6 +19,8 @@ type machine struct {
 	// inner links lead to no LAN: they are loopback, our tunnels, and the
 	// private bridges.
 	inner []string
+	// siteLinks has the indexes of the links that lead to each subnet without NAT.
+	siteLinks map[netip.Prefix][]int
 }
 
 type bridge struct {

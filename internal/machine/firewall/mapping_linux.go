@@ -15,13 +15,10 @@ func mapSubnets(iface string, mappings []Mapping) []chain {
 		return nil
 	}
 	in := chain{name: "mapped-in", kind: nftables.ChainTypeNAT, hook: nftables.ChainHookPrerouting, priority: nftables.ChainPriorityNATDest}
-	beforeOthers := new(*nftables.ChainPriorityNATSource - 1) // such as a masquerade of the whole LAN
+	beforeOthers := new(*nftables.ChainPriorityNATSource - 2) // such as keepSources, or a masquerade of the whole LAN
 	out := chain{name: "mapped-out", kind: nftables.ChainTypeNAT, hook: nftables.ChainHookPostrouting, priority: beforeOthers}
 	for _, m := range mappings {
-		v := ipVersions[0]
-		if m.Real.Addr().Is6() {
-			v = ipVersions[1]
-		}
+		v := versionOf(m.Real)
 		in.rules = append(in.rules, all(named(expr.MetaKeyIIFNAME, iface), v.swap(expr.NATTypeDestNAT, v.destination, m.Shown, m.Real)))
 		out.rules = append(out.rules, all(named(expr.MetaKeyOIFNAME, iface), v.swap(expr.NATTypeSourceNAT, v.source, m.Real, m.Shown)))
 	}
@@ -36,7 +33,7 @@ func (v ipVersion) swap(kind expr.NATType, offset int, was, now netip.Prefix) ru
 	for i := range host {
 		host[i] = ^network[i]
 	}
-	return all(family(v.proto), address, masked(network...), compare(expr.CmpOpEq, was.Addr().AsSlice()...), address, rule{
+	return all(addressIn(was, offset), address, rule{
 		&expr.Bitwise{SourceRegister: register, DestRegister: register, Len: v.addr.Bytes, Mask: host, Xor: now.Addr().AsSlice()},
 		&expr.NAT{Type: kind, Family: uint32(v.proto), RegAddrMin: register},
 	})

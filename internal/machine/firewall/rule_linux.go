@@ -113,12 +113,20 @@ func state(bits uint32) rule {
 	return all(conntrack(expr.CtKeySTATE), masked(native(bits)...), compare(expr.CmpOpNeq, native(0)...))
 }
 
-func from(p netip.Prefix) rule {
-	proto, offset, bits := byte(unix.NFPROTO_IPV6), sourceOffset6, p.Addr().BitLen()
+func versionOf(p netip.Prefix) ipVersion {
 	if p.Addr().Is4() {
-		proto, offset = unix.NFPROTO_IPV4, sourceOffset4
+		return ipVersions[0]
 	}
-	return all(family(proto), payload(expr.PayloadBaseNetworkHeader, offset, bits/8),
+	return ipVersions[1]
+}
+
+func from(p netip.Prefix) rule { return addressIn(p, versionOf(p).source) }
+
+func to(p netip.Prefix) rule { return addressIn(p, versionOf(p).destination) }
+
+func addressIn(p netip.Prefix, offset int) rule {
+	bits := p.Addr().BitLen()
+	return all(family(versionOf(p).proto), payload(expr.PayloadBaseNetworkHeader, offset, bits/8),
 		masked(net.CIDRMask(p.Bits(), bits)...), compare(expr.CmpOpEq, p.Addr().AsSlice()...))
 }
 

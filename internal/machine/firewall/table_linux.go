@@ -13,6 +13,8 @@ import (
 	"github.com/google/nftables/userdata"
 	nlsocket "github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"tunneld/internal/machine/lans"
 )
 
 const (
@@ -58,6 +60,12 @@ func (t *Table) set(table *nftables.Table, iface string, c Config, ours, others 
 	if !c.empty() {
 		var err error
 		if m, err = survey(); err != nil {
+			return err
+		}
+	}
+	if sites := c.sites(); sites != nil {
+		var err error
+		if m.siteLinks, err = lans.Links(iface, sites); err != nil {
 			return err
 		}
 	}

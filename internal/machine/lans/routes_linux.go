@@ -82,20 +82,45 @@ func Uplink() (string, error) {
 
 // Reaches tells how the machine gets to each subnet other than through iface.
 func Reaches(iface string, subnets []netip.Prefix) (map[netip.Prefix]Reach, error) {
-	tunnel, err := netlink.LinkByName(iface)
-	if err != nil {
-		return nil, fmt.Errorf("look for interface %s: %w", iface, err)
-	}
-	routes, err := listRoutes()
+	routes, err := routesBeside(iface)
 	if err != nil {
 		return nil, err
 	}
-	routes = slices.DeleteFunc(routes, func(r route) bool { return r.Type != unix.RTN_UNICAST || r.LinkIndex == tunnel.Attrs().Index })
 	reaches := make(map[netip.Prefix]Reach)
 	for _, p := range subnets {
 		reaches[p] = reachOf(p, routes)
 	}
 	return reaches, nil
+}
+
+// Links returns the indexes, in order, of the interfaces other than iface that lead to any part of each subnet.
+func Links(iface string, subnets []netip.Prefix) (map[netip.Prefix][]int, error) {
+	routes, err := routesBeside(iface)
+	links := make(map[netip.Prefix][]int)
+	for _, p := range subnets {
+		widest := 0 // of the routes that count: none beyond the narrowest that covers p
+		for _, r := range routes {
+			if within(p, r.to) {
+				widest = max(widest, r.to.Bits())
+			}
+		}
+		for _, r := range routes {
+			if r.to.Overlaps(p) && r.to.Bits() >= widest && !slices.Contains(links[p], r.LinkIndex) {
+				links[p] = append(links[p], r.LinkIndex)
+			}
+		}
+		slices.Sort(links[p])
+	}
+	return links, err
+}
+
+func routesBeside(iface string) ([]route, error) {
+	tunnel, err := netlink.LinkByName(iface)
+	if err != nil {
+		return nil, fmt.Errorf("look for interface %s: %w", iface, err)
+	}
+	routes, err := listRoutes()
+	return slices.DeleteFunc(routes, func(r route) bool { return r.Type != unix.RTN_UNICAST || r.LinkIndex == tunnel.Attrs().Index }), err
 }
 
 func reachOf(subnet netip.Prefix, routes []route) Reach {

@@ -72,16 +72,21 @@ func parseRule(words []string) (r rule) {
 			return r
 		case "-m", "--comment":
 		case "-i":
-			pattern, wildcard := strings.CutSuffix(value, "+")
-			if !wildcard {
-				pattern += "\x00"
-			}
-			r.requireInterface(pattern, negated)
+			r.requireInterface(interfacePattern(value), negated)
+		case "-o":
+			r.require(leavesBy(interfacePattern(value)).negatedIf(negated))
 		default:
 			r.require(parseCondition(option, value).negatedIf(negated))
 		}
 	}
 	return r
+}
+
+func interfacePattern(value string) string {
+	if start, wildcard := strings.CutSuffix(value, "+"); wildcard {
+		return start
+	}
+	return value + "\x00"
 }
 
 // targets are those of iptables that decide a packet's outcome. A queue's reader may accept it.

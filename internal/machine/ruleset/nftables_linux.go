@@ -142,6 +142,8 @@ func (rd reader) field(e expr.Any) field {
 			return constant(binary.NativeEndian.AppendUint32(nil, 0))
 		case expr.MetaKeyIIFNAME:
 			return field{isName: true, read: func(p Packet) []byte { return append([]byte(p.Interface), make([]byte, 16)...)[:16] }}
+		case expr.MetaKeyOIFNAME:
+			return field{read: func(p Packet) []byte { return append([]byte(p.Outgoing), make([]byte, 16)...)[:16] }}
 		}
 	case *expr.Ct:
 		switch e.Key {
@@ -192,7 +194,7 @@ func (f field) masked(mask []byte) field {
 
 func (f field) compared(op expr.CmpOp, data []byte) condition {
 	sign := map[expr.CmpOp]int{expr.CmpOpLt: -1, expr.CmpOpGte: -1, expr.CmpOpGt: 1, expr.CmpOpLte: 1}[op]
-	return f.is(func(v []byte) bool { return bytes.Compare(v, data) == sign }).
+	return f.is(func(v []byte) bool { return bytes.Compare(v[:min(len(v), len(data))], data) == sign }).
 		negatedIf(op == expr.CmpOpNeq || op == expr.CmpOpGte || op == expr.CmpOpLte)
 }
 

@@ -57,6 +57,7 @@ type Chain struct {
 // A Packet opens a connection from anywhere on the internet.
 type Packet struct {
 	Interface string
+	Outgoing  string // the interface by which it is forwarded, if it is
 	Protocol  uint8
 	Port      uint16
 }
@@ -93,6 +94,11 @@ func (c condition) negatedIf(negated bool) condition {
 
 func portIn(low, high uint16) condition {
 	return func(p Packet) match { return matchIf(low <= p.Port && p.Port <= high) }
+}
+
+// leavesBy takes a pattern as requireInterface does.
+func leavesBy(pattern string) condition {
+	return func(p Packet) match { return matchIf(strings.HasPrefix(p.Outgoing+"\x00", pattern)) }
 }
 
 func anyOf(conditions []condition) condition {
