@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"tunneld/identity"
+
+	"tunneld/internal/base/spelling"
 )
 
 // CheckNames returns what makes the policy unfit for the session: names that
@@ -22,7 +24,7 @@ func (r *Rules) CheckNames(gone func(name string) string) (problems Problems) {
 				problems.add(r.policy.selfAsName, `"self" means the sender's own machines, so it can stand only in "to"`)
 			}
 		case !r.awaits(name) && r.named(name) == nil && !problems.full():
-			problems.add(line, "no member is named %q%s", name, cmp.Or(gone(name), r.lacksPrefix(name), suggest(name, r.memberNames)))
+			problems.add(line, "no member is named %q%s", name, cmp.Or(gone(name), r.lacksPrefix(name), spelling.Suggest(name, r.memberNames)))
 		}
 	}
 	for s, line := range r.policy.mentions {
@@ -62,7 +64,7 @@ func (r *Rules) Warnings() (warnings Problems) {
 	unused := func(kind selectorKind, used map[string]bool, format string) {
 		for name, line := range byLine(r.policy.mentioned(kind)) {
 			if !used[name] && !warnings.full() {
-				warnings.add(line, format, name, suggest(name, maps.Keys(used)))
+				warnings.add(line, format, name, spelling.Suggest(name, maps.Keys(used)))
 			}
 		}
 	}
@@ -150,7 +152,7 @@ func (r *Rules) target(s selector, find func(name string) *Member) (place, error
 		if m := find(s.name); m != nil {
 			return place{member: m}, nil
 		}
-		return place{}, fmt.Errorf("no member is named %q%s", s.name, suggest(s.name, r.memberNames))
+		return place{}, fmt.Errorf("no member is named %q%s", s.name, spelling.Suggest(s.name, r.memberNames))
 	case !s.network.IsSingleIP():
 		return place{}, fmt.Errorf(`name one member, one address or %q, not a group, tag, user or network`, "internet")
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"tunneld/internal/base/spelling"
 )
 
 // Limits of a policy. Lists do not nest, and neither do groups.
@@ -134,7 +136,7 @@ func (p *parser) parse(sections []section) {
 	}
 	for name, line := range byLine(p.mentioned(selectGroup)) {
 		if p.defined[name] == 0 && !p.problems.full() {
-			p.problems.add(line, "[groups] has no group %q%s", name, suggest(name, maps.Keys(p.defined)))
+			p.problems.add(line, "[groups] has no group %q%s", name, spelling.Suggest(name, maps.Keys(p.defined)))
 		}
 	}
 }

@@ -3,11 +3,10 @@ package policy
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
+	"tunneld/internal/base/spelling"
 )
 
 // MaxProblems is how many problems of one policy are reported.
@@ -42,25 +41,8 @@ func (ps Problems) sorted() Problems {
 	return ps
 }
 
-// suggest returns a clause that offers the nearest valid spelling, if any.
-func suggest(word string, valid iter.Seq[string]) string {
-	word = word[:min(len(word), 2*maxLabel)]
-	nearest, least := "", 0
-	for v := range valid {
-		d := levenshtein.ComputeDistance(word, v)
-		if nearest == "" || d < least || d == least && v < nearest {
-			nearest, least = v, d
-		}
-	}
-	switch {
-	case nearest == "":
-		return ""
-	case least > max(2, len(word)/2):
-		return fmt.Sprintf("; the nearest is %q", nearest)
-	}
-	return fmt.Sprintf("; did you mean %q?", nearest)
+func suggestOf(word string, valid ...string) string {
+	return spelling.Suggest(word, slices.Values(valid))
 }
-
-func suggestOf(word string, valid ...string) string { return suggest(word, slices.Values(valid)) }
 
 func fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }

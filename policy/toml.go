@@ -10,6 +10,8 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"tunneld/internal/base/spelling"
 )
 
 var errTooLarge = fmt.Errorf("the policy has more than %d MiB; shorten it with groups and tags", MaxSize>>20)
@@ -88,17 +90,8 @@ func (s *scanner) scan(source string) bool {
 }
 
 func explainSyntax(err *unstable.ParserError, line string) string {
-	switch {
-	case strings.ContainsAny(line, "“”„‘’«»"):
-		return `this line has curly quotes, as a word processor makes them; use straight ones (")`
-	case strings.ContainsRune(line, '\u00a0'):
-		return "this line has a no-break space, as text from a web page may; use a plain space"
-	case strings.HasPrefix(strings.TrimSpace(line), "```"):
-		return "this line is a Markdown code fence; remove it, and the one that closes it"
-	case strings.Contains(strings.TrimRight(line, "\r"), "\r"):
-		return "lines here end in a bare carriage return; save the file with LF or CRLF line endings"
-	case strings.ContainsAny(line, "\x00\ufffd"):
-		return `this line is not UTF-8 text; save the file as UTF-8, with straight quotes (")`
+	if mishap := spelling.Mishap(line); mishap != "" {
+		return mishap
 	}
 	return fmt.Sprintf(`this is not TOML (%.200s); a line looks like: from = ["laptop", "desk"]`, err.Message)
 }

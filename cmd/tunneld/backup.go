@@ -44,6 +44,7 @@ it controls the session. With a passphrase it is encrypted, in the format of age
 			return err
 		}
 		backup.Data = nil
+		a.noteChange(true)
 		return report(a, backup, func(p *printer, b api.Backup) {
 			advice := "Keep the file secret: it holds this machine's key."
 			if sealing.given() {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 
@@ -15,7 +16,8 @@ const defaultInterface = "tunnel0"
 
 func (a *app) daemonCommand() *cobra.Command {
 	var (
-		config             daemon.Config
+		config             = daemon.Config{Overrides: settings.Values{}}
+		unknownVariables   []string
 		offloads           daemon.Offloads
 		noPortMap, noSpray bool
 	)
@@ -29,6 +31,15 @@ If the machine was up when the last daemon stopped, it comes up again.
 service managers and for settings other than the defaults. Creating the
 interface takes root or CAP_NET_ADMIN.
 
+Given --invite-file, it joins by itself and keeps trying until it has. It then
+offers --routes, chooses --exit-node and opens --expose. Starting again with the
+same set-up changes nothing.
+
+Each flag is also a variable, such as TUNNELD_INVITE_FILE, and a key of the TOML
+file, such as invite-file = "/etc/tunneld/invite". A flag beats a variable, and a
+variable beats the file. The systemd credentials tunneld.invite and tunneld.token
+count when no file is named.
+
 With --userspace there is no interface, and no need for root. Apps reach members
 through the --socks proxy, and members reach the ports that "tunneld expose"
 opens. An ordinary user's state and socket are then in ~/.local/state/tunneld.
@@ -36,12 +47,16 @@ opens. An ordinary user's state and socket are then in ~/.local/state/tunneld.
 With --instance NAME, the interface is tun-NAME and the port is chosen once and
 kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 		Example: `  sudo tunneld daemon
+  sudo tunneld daemon --invite-file /etc/tunneld/invite --routes 192.168.1.0/24
   tunneld daemon --userspace --socks 127.0.0.1:1080
   sudo tunneld daemon --port 41000 --interface work0 --log-level debug`,
 		Args: takes(),
-		PreRunE: func(*cobra.Command, []string) error {
-			if a.userspace {
-				return nil
+		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if unknownVariables, err = a.fillFlags(cmd); err != nil {
+				return err
+			}
+			if err := cmp.Or(a.checkSetup(config.Setup), cmd.ValidateFlagGroups()); err != nil || a.userspace {
+				return err
 			}
 			// Any other obstacle may be gone by the time that the machine comes up.
 			if err := a.checkDevice(config.Interface); errors.Is(err, tun.ErrInvalidName) {
@@ -55,7 +70,13 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config.Version, config.Socket, config.StateDir = buildVersion().Version, a.socket, a.stateDir
 		config.Machine, config.Log = daemon.System(offloads), logger()
-		config.Overrides = settings.Values{}
+		config.Restarting = func() bool { return interrupted(cmd.Context()) }
+		for _, name := range unknownVariables {
+			config.Log.Warn("this variable means nothing to the daemon; see `tunneld daemon --help`", "name", name)
+		}
+		if config.Ephemeral {
+			config.StateDir = a.ephemeralDir()
+		}
 		if noPortMap {
 			settings.PortMap.Put(config.Overrides, false)
 		}
@@ -87,6 +108,9 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 	a.userspaceFlags(cmd, &config.Socks)
 	cmd.MarkFlagsMutuallyExclusive("userspace", "interface")
 	metricsFlag(cmd, &config.Metrics)
+	flags.String("config", "", "TOML `file` of the set-up (default "+configDir+"/tunneld.toml, if it is there)")
+	a.setupFlags(flags, &config)
+	settingFlags(flags, config.Overrides)
 	return cmd
 }
 

@@ -35,7 +35,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root.InitDefaultCompletionCmd()
 	sortErrors(root)
 
-	cmd, err := root.ExecuteContextC(ctx)
+	cmd, err := root.ExecuteContextC(api.OnChange(ctx, a.noteChange))
 	if err == nil {
 		return exitDone
 	}

@@ -67,6 +67,9 @@ func (a *app) exitNode(ctx context.Context, args []string) (*api.ExitNode, error
 // returns noDaemon.
 func (a *app) release(ctx context.Context, dropExit bool, noDaemon error) (api.Status, error) {
 	config := daemon.Config{StateDir: a.stateDir, Interface: defaultInterface, Machine: daemon.Machine{Kernel: daemon.SystemKernel}}
+	if exists(a.ephemeralDir()) {
+		config.StateDir = a.ephemeralDir()
+	}
 	config.Machine = config.Machine.WithNames(config.StateDir, config.Interface)
 	if a.userspace {
 		config.Machine = daemon.Machine{} // it left nothing in the kernel

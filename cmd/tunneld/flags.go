@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -106,3 +107,27 @@ func checkHosts(hosts []string) error {
 	}
 	return nil
 }
+
+// A list is a flag that may be repeated, and whose items commas may part.
+type list[T any] struct {
+	to    *[]T
+	parse func(string) (T, error)
+}
+
+func listed[T any](to *[]T, parse func(string) (T, error)) list[T] { return list[T]{to, parse} }
+
+func (l list[T]) Set(text string) error {
+	for _, item := range slices.DeleteFunc(strings.Split(text, ","), func(item string) bool { return strings.TrimSpace(item) == "" }) {
+		value, err := l.parse(item)
+		if err != nil {
+			return err
+		}
+		*l.to = append(*l.to, value)
+	}
+	return nil
+}
+
+func (list[T]) String() string { return "" }
+func (list[T]) Type() string   { return listType }
+
+const listType = "list"

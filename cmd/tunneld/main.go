@@ -19,7 +19,7 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal kills
 	app := &app{
 		stdin: os.Stdin, stdout: newPrinter(os.Stdout), stderr: newPrinter(os.Stderr),
-		getenv: os.Getenv, checkDevice: tun.Check, blocked: tun.Blocked,
+		getenv: os.Getenv, environ: os.Environ(), checkDevice: tun.Check, blocked: tun.Blocked,
 	}
 	os.Exit(app.run(ctx, os.Args[1:]))
 }

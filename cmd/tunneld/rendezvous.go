@@ -106,7 +106,8 @@ func (a *app) serveRendezvous(ctx context.Context, config rendezvous.ServerConfi
 		return err
 	}
 	defer server.Close()
-	stopMetrics, err := metrics.Serve(metricsAt, func(page metrics.Page) { page.Rendezvous(config.Counters, server.Census()) })
+	stopMetrics, err := metrics.Serve(metricsAt, func(page metrics.Page) { page.Rendezvous(config.Counters, server.Census()) },
+		func(context.Context) bool { return true })
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr *printer
 	getenv         func(string) string
+	environ        []string
 	checkDevice    func(name string) error // tun.Check
 	blocked        func() bool             // tun.Blocked; may be nil
 
@@ -28,6 +29,7 @@ type app struct {
 	userspace bool // the daemon in question has no interface
 	json      bool
 	level     slog.LevelVar // of the log
+	changed   *bool         // nil until the command has done what could change something
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -62,6 +64,7 @@ The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
 		a.dnsCommand(),
 		a.doctorCommand(),
 		a.downCommand(),
+		a.eventsCommand(),
 		a.exitNodeCommand(),
 		a.exposeCommand(),
 		a.flowsCommand(),
@@ -99,7 +102,7 @@ func (a *app) client() api.Client { return api.Client{Socket: a.socket} }
 // report prints a command's result: as JSON under --json, and otherwise by calling text.
 func report[T any](a *app, result T, text func(*printer, T)) error {
 	if a.json {
-		return a.stdout.json(result)
+		return a.stdout.json(withChanged[T]{a.changed, result})
 	}
 	text(a.stdout, result)
 	return a.stdout.err

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"tunneld/internal/api"
 	"tunneld/internal/base/settings"
@@ -39,15 +40,7 @@ The operator may do without sudo all that root may, except change the operator.`
 			return report(a, values, printSettings)
 		},
 	}
-	for _, option := range settings.All {
-		flag := cmd.Flags().VarPF(parsed(new(json.RawMessage), "", func(text string) (_ json.RawMessage, err error) {
-			changes[option.Name], err = option.Parse(text)
-			return changes[option.Name], err
-		}), option.Name, "", option.Usage)
-		if option.Switch {
-			flag.NoOptDefVal = "true"
-		}
-	}
+	settingFlags(cmd.Flags(), changes)
 	return cmd
 }
 
@@ -58,5 +51,21 @@ func printSettings(p *printer, values settings.Values) {
 			text = strings.ToLower(text) // as the flag takes it, and not as a line of the log has it
 		}
 		p.line("%-12s %s", name, text)
+	}
+}
+
+// settingFlags gives each setting that lacks one a flag, which stores into values.
+func settingFlags(flags *pflag.FlagSet, values settings.Values) {
+	for _, option := range settings.All {
+		if flags.Lookup(option.Name) != nil {
+			continue
+		}
+		flag := flags.VarPF(parsed(new(json.RawMessage), "", func(text string) (_ json.RawMessage, err error) {
+			values[option.Name], err = option.Parse(text)
+			return values[option.Name], err
+		}), option.Name, "", option.Usage)
+		if option.Switch {
+			flag.NoOptDefVal = "true"
+		}
 	}
 }

@@ -25,6 +25,7 @@ const (
 
 // startDaemon starts a daemon that outlives this command, and waits until it answers.
 func (a *app) startDaemon(ctx context.Context) error {
+	a.noteChange(true)
 	if !a.userspace && a.hasUnit(ctx) {
 		return a.startUnit(ctx)
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,7 +12,10 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	var watch, all bool
+	var (
+		watch, all, wait bool
+		timeout          time.Duration
+	)
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show who is there, by which path, and why",
@@ -31,12 +35,27 @@ the rest. --all, --json and a pipe list every one.
 
 --watch adds each peer's rates, and looks again every second until interrupted.
 It redraws a terminal. Elsewhere it prints one block after another, or with
---json one line each time.`,
+--json one line each time.
+
+--wait first waits until the tunnel works, and for the daemon to start if need
+be. It fails, with the reason, once --timeout has passed.`,
 		Example: `  tunneld status
   tunneld status --watch
+  tunneld status --wait --timeout 5m
   tunneld status --json | jq -r '.peers[] | select(.online) | .ipv4'`,
 		Args: takes(),
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("timeout") && !wait {
+				return errors.New("--timeout needs --wait")
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if wait {
+				if err := a.awaitReady(cmd.Context(), timeout); err != nil {
+					return err
+				}
+			}
 			if watch {
 				return a.watch(cmd.Context())
 			}
@@ -53,6 +72,8 @@ It redraws a terminal. Elsewhere it prints one block after another, or with
 	}
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing the status, with rates")
 	cmd.Flags().BoolVar(&all, "all", false, "list every peer, however many (--watch fits the terminal instead)")
+	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the tunnel works")
+	cmd.Flags().Var(parsed(&timeout, "1m", parseDuration), "timeout", "longest `time` to --wait")
 	return cmd
 }
 
@@ -64,7 +85,7 @@ func printStatus(p *printer, status api.Status, rows int) {
 	if status.State == api.StateUp {
 		p.paragraph(modeLines(status)...)
 	}
-	if status.State == api.StateNew {
+	if status.State == api.StateNew && status.Waiting == "" {
 		p.line("Host one with `sudo tunneld up --host`, or join one with `sudo tunneld up INVITE`.")
 	}
 	p.paragraph(remarks(status)...)
@@ -159,6 +180,9 @@ func remarks(status api.Status) (lines []string) {
 		lines = append(lines, fmt.Sprintf("Traffic to the internet goes through %s%s.", exit.Name, pickedNote(exit)))
 	}
 	lines = append(lines, choiceLines(status.RouteChoices)...)
+	if status.Waiting != "" {
+		lines = append(lines, sentence("Not ready: "+status.Waiting))
+	}
 	return append(lines, status.Notices...)
 }
 

@@ -96,6 +96,7 @@ func (a *app) upCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&req.Name, "name", "", "this machine's `name` in the session (default its host name)")
 	flags.BoolVar(&host, "host", false, "create a session and host it")
+	flags.BoolVar(&req.NoInvite, "no-invite", false, "host without opening an invite")
 	flags.BoolVar(&options.Direct, "direct", false, "host with no rendezvous: invites carry this machine's own addresses")
 	flags.StringArrayVar(&options.Rendezvous, "rendezvous", nil, "host through the outside server that has this `locator`; may be repeated")
 	flags.StringSliceVar(&options.Advertise, "advertise", nil, "`host` name, address or https:// URL by which others reach this machine; may be repeated")
@@ -105,6 +106,8 @@ func (a *app) upCommand() *cobra.Command {
 	a.userspaceFlags(cmd, &proxy.Address)
 	relayFlags(cmd, &options.ListenTCP, &options.RelayLimit)
 	inviteFlags(cmd, &req.FirstInvite, api.DefaultFirstInvite)
+	cmd.MarkFlagsMutuallyExclusive("no-invite", "uses")
+	cmd.MarkFlagsMutuallyExclusive("no-invite", "ttl")
 	return cmd
 }
 
@@ -118,7 +121,7 @@ func parseRange(text string) (netip.Prefix, error) {
 
 // checkUp refuses flags and arguments that contradict each other.
 func checkUp(cmd *cobra.Command, args []string, host bool, options api.HostOptions) error {
-	for _, name := range []string{"direct", "rendezvous", "advertise", "listen-tcp", "relay-limit", "range", "uses", "ttl"} {
+	for _, name := range []string{"direct", "rendezvous", "advertise", "listen-tcp", "relay-limit", "range", "uses", "ttl", "no-invite"} {
 		if !host && cmd.Flags().Changed(name) {
 			return fmt.Errorf("--%s needs --host", name)
 		}

@@ -44,6 +44,15 @@ func (r Route[Req, Resp]) Call(ctx context.Context, c Client, req Req) (resp Res
 
 // exchange sends one request, and returns the body of a successful response.
 func (c Client) exchange(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+	resp, err := c.send(ctx, method, path, body)
+	if err != nil {
+		return nil, err
+	}
+	return c.readBody(resp)
+}
+
+// send returns a successful response, whose body the caller must close.
+func (c Client) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
 	if err := checkLength(c.Socket); err != nil {
 		return nil, err
 	}
@@ -61,14 +70,23 @@ func (c Client) exchange(ctx context.Context, method, path string, body []byte) 
 	if err != nil {
 		return nil, c.explain(err)
 	}
-	defer resp.Body.Close()
-	if body, err = io.ReadAll(resp.Body); err != nil {
-		return nil, c.explain(err)
-	}
+	receiveChange(ctx, resp.Header)
 	if resp.StatusCode == http.StatusOK {
-		return body, nil
+		return resp, nil
+	}
+	if body, err = c.readBody(resp); err != nil {
+		return nil, err
 	}
 	return nil, c.refusal(resp, body)
+}
+
+func (c Client) readBody(resp *http.Response) ([]byte, error) {
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	return body, nil
 }
 
 // refusal reads the error in a response that is no success.

@@ -52,6 +52,8 @@ func (c Code) httpStatus() int {
 		return http.StatusForbidden
 	case CodeNoRoute:
 		return http.StatusNotFound
+	case CodeNotReady:
+		return http.StatusServiceUnavailable
 	case CodeTimeout:
 		return http.StatusGatewayTimeout
 	default:

@@ -94,7 +94,7 @@ func (r Route[Req, Resp]) Handle(l *Listener, handler func(context.Context, Req)
 		ctx, cancel := context.WithTimeout(call.Context(), r.timeout)
 		defer cancel()
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(r.timeout + ioTimeout))
-		resp, err := handler(ctx, req)
+		resp, err := handler(sendChanges(ctx, w.Header()), req)
 		if err != nil {
 			refuse(w, interrupted(ctx, err))
 			return

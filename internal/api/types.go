@@ -47,6 +47,9 @@ type Status struct {
 	// Userspace says that the daemon has no interface. Socks is its proxy, if any.
 	Userspace bool           `json:"userspace,omitempty"`
 	Socks     netip.AddrPort `json:"socks,omitzero"`
+	// Ready says that the tunnel works. Waiting says why the daemon's set-up does not hold yet.
+	Ready   bool   `json:"ready"`
+	Waiting string `json:"waiting,omitempty"`
 	// Notices are whole sentences on what is wrong and what to do about it.
 	Notices []string `json:"notices,omitempty"`
 }
@@ -99,6 +102,7 @@ type UpRequest struct {
 	Token string `json:"token,omitempty"`
 	// FirstInvite shapes the invite that hosting gives: DefaultFirstInvite if zero.
 	FirstInvite InviteRequest `json:"first_invite,omitzero"`
+	NoInvite    bool          `json:"no_invite,omitempty"` // hosting gives none
 }
 
 // HostOptions shape a new session. With neither Direct nor Rendezvous, a

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,6 +37,11 @@ type Config struct {
 	Level      *slog.LevelVar // of Log; may be nil
 	// Overrides beat the stored settings until `tunneld set` changes them.
 	Overrides settings.Values
+	Setup     Setup
+	// Ephemeral has Run leave the session and remove StateDir, before it returns.
+	Ephemeral bool
+	// Restarting reports whether a daemon that is being stopped will be back. It may be nil.
+	Restarting func() bool
 }
 
 type daemon struct {
@@ -50,8 +56,10 @@ type daemon struct {
 	turn      chan struct{}
 	turnBegan atomic.Pointer[time.Time] // nil between turns
 
-	retry  func()      // has keepRestoring run; set before any node starts
-	ousted task.Signal // has keepAppealing begin
+	retry   func()      // has keepRestoring run; set before any node starts
+	ousted  task.Signal // has keepAppealing begin
+	setUp   setupRun
+	running task.Watched[*node.Node] // follows phase
 
 	mu      sync.Mutex
 	phase   phase           // written only in a turn
@@ -67,6 +75,8 @@ type phase struct {
 // handle is the list of the daemon's routes.
 func (d *daemon) handle(l *api.Listener) {
 	api.CheckHealth.Handle(l, d.health)
+	api.CheckReady.Handle(l, d.ready)
+	d.handleEvents(l)
 	api.GetStatus.Handle(l, d.status)
 	api.Doctor.Handle(l, d.doctor())
 	api.Up.Handle(l, change(d, d.up))
@@ -100,13 +110,17 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	d := &daemon{Config: config, store: st, kernel: config.newKernel(), turn: make(chan struct{}, 1), ousted: task.NewSignal()}
-	stopMetrics, err := metrics.Serve(config.Metrics, d.measure)
+	d.setUp.init(d)
+	stopMetrics, err := metrics.Serve(config.Metrics, d.measure, d.isReady)
 	if err != nil {
 		return errors.Join(err, st.Close())
 	}
 	defer stopMetrics()
 	d.handle(listener)
-	return errors.Join(d.serve(ctx, listener), st.Close())
+	if err = errors.Join(d.serve(ctx, listener), st.Close()); err == nil && d.Ephemeral {
+		return os.RemoveAll(d.StateDir)
+	}
+	return err
 }
 
 func (d *daemon) serve(ctx context.Context, listener *api.Listener) error {
@@ -133,12 +147,13 @@ func (d *daemon) serve(ctx context.Context, listener *api.Listener) error {
 	if !settled {
 		d.retry()
 	}
+	retrying.Go(func() { d.setUp.run(ctx) })
 	err = listener.Serve(ctx)
 	cancel()
 	d.turn <- struct{}{} // the last turn, never given back
 	retrying.Wait()
 	d.stopProxy()
-	return errors.Join(err, d.stop())
+	return errors.Join(err, d.leaveIfEphemeral(context.WithoutCancel(ctx)), d.stop())
 }
 
 func (d *daemon) current() phase {
@@ -153,6 +168,7 @@ func (d *daemon) enter(next phase) phase {
 	defer d.mu.Unlock()
 	last := d.phase
 	d.phase = next
+	d.running.Set(next.node)
 	return last
 }
 

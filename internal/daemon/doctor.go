@@ -47,6 +47,9 @@ func (d *daemon) doctor() handler[api.None, api.Diagnosis] {
 		if last.node != now.node || time.Since(last.ended) > examLife {
 			last = examine(ctx, now.node)
 		}
+		if waiting := d.setUp.waiting(now.node != nil); waiting != nil {
+			state = doctor.Fail(doctor.TopicDaemon, "Put that right, and the daemon goes on by itself.", "The set-up does not hold yet: %s.", waiting)
+		}
 		addresses := doctor.Addresses(d.Machine.Network.Addrs())
 		return status.Diagnosis(slices.Concat([]doctor.Finding{state}, addresses, last.findings, adviseAdmin(now.node))), nil
 	}

@@ -20,14 +20,17 @@ var (
 // A handler answers a route.
 type handler[Req, Resp any] = func(context.Context, Req) (Resp, error)
 
-// change makes h wait until no other change is under way.
+// change makes h wait until no other change is under way, and tells its caller whether it changed anything.
 func change[Req, Resp any](d *daemon, h handler[Req, Resp]) handler[Req, Resp] {
 	return func(ctx context.Context, req Req) (resp Resp, err error) {
 		if !d.takeTurn(ctx) {
 			return resp, errors.New("the daemon is busy with another change; try again")
 		}
 		defer d.endTurn()
-		return h(ctx, req)
+		before := d.snapshot()
+		resp, err = h(ctx, req)
+		api.NoteChange(ctx, d.snapshot() != before)
+		return resp, err
 	}
 }
 
@@ -59,14 +62,20 @@ func withNode[Req, Resp any](d *daemon, h func(context.Context, *node.Node, Req)
 		if now.node != nil {
 			return h(ctx, now.node, req)
 		}
-		if now.trouble != nil {
-			return resp, fmt.Errorf("the tunnel is down: %w", now.trouble)
-		}
-		if _, _, err := d.membership(); err != nil {
-			return resp, err
-		}
-		return resp, cmp.Or(d.superseded(), errDown)
+		return resp, d.whyDown(now)
 	}
+}
+
+// whyDown explains a phase that has no node.
+func (d *daemon) whyDown(now phase) error {
+	if now.trouble != nil {
+		return fmt.Errorf("the tunnel is down: %w", now.trouble)
+	}
+	_, _, err := d.membership()
+	if err != nil {
+		return err
+	}
+	return cmp.Or(d.superseded(), errDown)
 }
 
 // asCaller returns n's Authority, such that the log names the user who made the request.

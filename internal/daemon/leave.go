@@ -85,6 +85,9 @@ func (d *daemon) leave(ctx context.Context, req api.LeaveRequest) (left api.Depa
 		if left.HostTold, left.Notices, err = d.takeLeave(ctx, req, key, r); err != nil {
 			return left, err
 		}
+		if err := d.retireInvite(context.WithoutCancel(ctx), key.ID(), r); err != nil {
+			return left, err
+		}
 	}
 	if ctx.Err() != nil && !left.HostTold {
 		return left, ctx.Err()

@@ -1,6 +1,8 @@
 package daemon
 
 import (
+	"context"
+
 	"tunneld/internal/feature/metrics"
 	"tunneld/internal/feature/status"
 )
@@ -9,6 +11,7 @@ func (d *daemon) measure(page metrics.Page) {
 	var gauges status.Gauges
 	if n := d.current().node; n != nil {
 		gauges = n.Gauges()
+		gauges.Ready = d.isReady(context.Background())
 	}
 	page.Daemon(&d.meter, gauges)
 }

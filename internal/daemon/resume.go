@@ -78,5 +78,7 @@ func (d *daemon) started(n *node.Node) {
 
 // remember stores whether the next daemon should come up by itself.
 func (d *daemon) remember(up bool) error {
-	return d.store.UpdatePrefs(func(p *store.Prefs) { p.Up = up })
+	return d.store.UpdatePrefs(func(p *store.Prefs) {
+		p.Up, p.SetUp.Paused = up, !up && (p.SetUp.Paused || d.Setup.Invite != nil)
+	})
 }

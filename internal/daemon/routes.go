@@ -142,6 +142,7 @@ func Release(ctx context.Context, config Config, dropExit bool) (report api.Stat
 	}
 	defer func() { err = errors.Join(err, st.Close()) }()
 	d := &daemon{Config: config, store: st, kernel: config.newKernel()}
+	before := d.snapshot()
 	if dropExit {
 		err = d.dropExitNode()
 	} else {
@@ -150,6 +151,7 @@ func Release(ctx context.Context, config Config, dropExit bool) (report api.Stat
 	if err != nil {
 		return report, fmt.Errorf("no daemon is running, and what the last one left cannot be undone: %w", err)
 	}
+	api.NoteChange(ctx, d.snapshot() != before)
 	return d.status(ctx, api.None{})
 }
 

@@ -122,6 +122,7 @@ func (d *daemon) signIn(ctx context.Context, req api.SignInRequest) (result api.
 		})(ctx, api.UpRequest{Invite: req.Invite, Name: req.Name})
 	} else {
 		result.Status, err = withNode(d, d.login)(ctx, step)
+		api.NoteChange(ctx, err == nil)
 	}
 	if p, ok := errors.AsType[*join.Prompt](err); ok {
 		return api.SignInResult{Prompt: new(api.SignInPrompt(*p))}, nil

@@ -27,6 +27,8 @@ func (d *daemon) status(ctx context.Context, _ api.None) (report api.Status, err
 		report.Notices = append(report.Notices, fmt.Sprintf("The latest roster is in force, but not yet saved: %v.", err))
 	}
 	d.reportMode(&report)
+	d.reportSetup(&report)
+	report.Ready = report.State == api.StateUp && d.whyNotReady(report) == nil
 	if report.Peers == nil {
 		report.Peers = []api.Peer{} // scripts get a list, never null
 	}

@@ -44,6 +44,11 @@ func (d *daemon) upWith(ctx context.Context, req api.UpRequest, step *join.SignI
 			return result, err
 		}
 	}
+	if !member {
+		if err := d.Setup.complete(ctx, &req); err != nil {
+			return result, err
+		}
+	}
 	var notices []string
 	if member && req.Host != nil && stored.Host().ID == key.ID() && stored.Role(key.ID()) != roster.RoleFull {
 		req.Host = nil
@@ -59,7 +64,7 @@ func (d *daemon) upWith(ctx context.Context, req api.UpRequest, step *join.SignI
 	if err != nil {
 		return result, err
 	}
-	if req.Host != nil {
+	if req.Host != nil && !req.NoInvite {
 		fresh, err := createInvite(ctx, d.current().node, firstInvite)
 		if err != nil {
 			return result, fmt.Errorf("the session is up, but `tunneld invite` must be run for an invite: %w", err)
@@ -99,6 +104,9 @@ func (d *daemon) hostOrJoin(ctx context.Context, req api.UpRequest, step *join.S
 	name, err := wishedName(req)
 	if err != nil {
 		return nil, err
+	}
+	if req.Host != nil && d.Ephemeral {
+		return nil, errEphemeralHost
 	}
 	if req.Host != nil {
 		return node.Host(ctx, d.nodeConfig(), name, store.Hosting(*req.Host))

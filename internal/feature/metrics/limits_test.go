@@ -16,7 +16,7 @@ func TestScrapersAreBounded(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, free.Close())
 	entered, leave := make(chan struct{}, maxScrapers+1), make(chan struct{})
-	stop, err := Serve(free.Addr().String(), func(Page) { entered <- struct{}{}; <-leave })
+	stop, err := Serve(free.Addr().String(), func(Page) { entered <- struct{}{}; <-leave }, nil)
 	require.NoError(t, err)
 	defer stop()
 	scrape := func(host string) net.Conn {

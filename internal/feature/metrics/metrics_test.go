@@ -18,7 +18,7 @@ import (
 
 func scrape(m *Meter) string {
 	response := httptest.NewRecorder()
-	handler(func(p Page) { p.Daemon(m, status.Gauges{Members: 2_000_000}) }).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	handler(func(p Page) { p.Daemon(m, status.Gauges{Members: 2_000_000}) }, nil).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	return response.Body.String()
 }
 

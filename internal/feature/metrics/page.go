@@ -52,11 +52,9 @@ func (p Page) Rendezvous(c *tally.Counters, census rendezvous.Census) {
 }
 
 func (p Page) standing(g status.Gauges) {
-	up := 0
-	if g.Up {
-		up = 1
-	}
-	p.gauge(up, "up")
+	one := map[bool]int{true: 1}
+	p.gauge(one[g.Up], "up")
+	p.gauge(one[g.Ready], "ready")
 	p.gauge(g.Members, "members")
 	for _, path := range []api.Path{api.PathDirect, api.PathRelay, api.PathIdle, api.PathUnreachable} {
 		p.gauge(g.Peers[path], "peers{path=%q}", path)

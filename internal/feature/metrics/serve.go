@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -22,8 +23,8 @@ const (
 )
 
 // Serve answers GET /metrics at a TCP address with a page that fill has filled,
-// until stop is called. With an empty address it does nothing.
-func Serve(address string, fill func(Page)) (stop func(), err error) {
+// and GET /v1/ready, until stop is called. With an empty address it does nothing.
+func Serve(address string, fill func(Page), ready func(context.Context) bool) (stop func(), err error) {
 	if address == "" {
 		return func() {}, nil
 	}
@@ -36,7 +37,7 @@ func Serve(address string, fill func(Page)) (stop func(), err error) {
 		return nil, fmt.Errorf("cannot serve metrics at %s (%v); give --metrics a free port at an address of this machine", address, err)
 	}
 	server := &http.Server{
-		Handler:        handler(fill),
+		Handler:        handler(fill, ready),
 		ReadTimeout:    scrapeTimeout,
 		WriteTimeout:   scrapeTimeout,
 		MaxHeaderBytes: maxHeader,
@@ -51,7 +52,7 @@ func Serve(address string, fill func(Page)) (stop func(), err error) {
 	}, nil
 }
 
-func handler(fill func(Page)) http.Handler {
+func handler(fill func(Page), ready func(context.Context) bool) http.Handler {
 	vm.ExposeMetadata(true)
 	routes := http.NewServeMux()
 	routes.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
@@ -61,6 +62,13 @@ func handler(fill func(Page)) http.Handler {
 		fill(page)
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		page.set.WritePrometheus(w)
+	})
+	routes.HandleFunc("GET /v1/ready", func(w http.ResponseWriter, call *http.Request) {
+		if ready(call.Context()) {
+			fmt.Fprintln(w, "ready")
+		} else {
+			http.Error(w, "not ready", http.StatusServiceUnavailable)
+		}
 	})
 	return routes
 }

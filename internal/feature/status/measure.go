@@ -47,7 +47,7 @@ func (o *Observer) Ping(ctx context.Context, peer string) (api.Pong, error) {
 
 // Gauges are how a daemon stands at one moment. They are zero while it is down.
 type Gauges struct {
-	Up                     bool
+	Up, Ready              bool
 	Members                int
 	Peers                  map[api.Path]int
 	Servers                int

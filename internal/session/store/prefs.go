@@ -41,6 +41,7 @@ type Prefs struct {
 	GuestEndpoints map[identity.ID]netip.AddrPort `json:"guest_endpoints,omitempty"`
 	// Settings holds what `tunneld set` has changed.
 	Settings settings.Values `json:"settings,omitempty"`
+	SetUp    SetUp           `json:"set_up,omitzero"`
 }
 
 // Hosting is how a session was hosted. With neither Direct nor Rendezvous, a

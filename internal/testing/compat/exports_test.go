@@ -61,7 +61,7 @@ func TestClientHasAMethodForEachRoute(t *testing.T) {
 
 func isRoute(object types.Object) bool {
 	name, _, _ := strings.Cut(object.Type().String(), "[")
-	return name == apiPath+".Route" || name == apiPath+".StreamRoute"
+	return name == apiPath+".Route" || name == apiPath+".StreamRoute" || name == apiPath+".FeedRoute"
 }
 
 // aliases returns the types for which the packages export an alias.

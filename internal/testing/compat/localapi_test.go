@@ -27,6 +27,9 @@ func TestFrozenLocalAPI(t *testing.T) {
 	for signature, fields := range literals(pkg, apiPath+".StreamRoute") {
 		addRoute("STREAM "+constant.StringVal(fields["path"]), signature)
 	}
+	for signature, fields := range literals(pkg, apiPath+".FeedRoute") {
+		f.addShape("FEED "+constant.StringVal(fields["path"])+" item", signature.TypeArgs().At(0), "")
+	}
 	for name := range declared[*types.TypeName](pkg.Types) {
 		switch u := name.Type().Underlying().(type) {
 		case *types.Struct:
