@@ -67,7 +67,8 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 	}
 	logger := a.logFlag(cmd)
 	config.Level = &a.level
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		defer func() { err = explainReadOnly(err) }()
 		config.Version, config.Socket, config.StateDir = buildVersion().Version, a.socket, a.stateDir
 		config.Machine, config.Log = daemon.System(offloads), logger()
 		config.Restarting = func() bool { return interrupted(cmd.Context()) }

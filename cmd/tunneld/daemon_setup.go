@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/pflag"
 
@@ -100,15 +100,6 @@ func parseOffer(text string) (req api.RouteRequest, err error) {
 	return req, err
 }
 
-// parseAlias reads the prefix under which members are to see a subnet.
-func parseAlias(text string) (netip.Prefix, error) {
-	as, err := api.ParseDestination(text)
-	if as.Exit {
-		err = errors.New("it takes a network such as 10.77.1.0/24")
-	}
-	return as.Network, err
-}
-
 // ephemeralDir stands in for the state folder of an ephemeral daemon. It is beside the socket,
 // which is the one place that a daemon must be able to write, and is usually in memory.
 func (a *app) ephemeralDir() string { return a.socket + ".state" }
@@ -116,4 +107,11 @@ func (a *app) ephemeralDir() string { return a.socket + ".state" }
 // interrupted reports whether it was SIGINT that ended the program's context.
 func interrupted(ctx context.Context) bool {
 	return strings.HasPrefix(fmt.Sprint(context.Cause(ctx)), os.Interrupt.String())
+}
+
+func explainReadOnly(err error) error {
+	if !errors.Is(err, syscall.EROFS) {
+		return err
+	}
+	return fmt.Errorf("%w; with no disk, use --ephemeral and a socket in memory, such as TUNNELD_SOCKET=/dev/shm/tunneld.sock", err)
 }

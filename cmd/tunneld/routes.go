@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -75,14 +76,20 @@ that is the one to approve. It tells apart two LANs that have the same addresses
   sudo tunneld routes offer exit`,
 	})
 	cmd.Flags().BoolVar(&req.NoNAT, "no-nat", false, "keep source addresses, and let the subnet open connections")
-	cmd.Flags().Func("as", "the `CIDR` under which members see the subnet", func(text string) error {
-		as, err := api.ParseDestination(text)
-		if req.As = as.Network; as.Exit {
-			return errors.New("it takes a network such as 10.77.1.0/24")
-		}
+	cmd.Flags().Func("as", "the `CIDR` under which members see the subnet", func(text string) (err error) {
+		req.As, err = parseAlias(text)
 		return err
 	})
 	return cmd
+}
+
+// parseAlias reads the prefix under which members are to see a subnet.
+func parseAlias(text string) (netip.Prefix, error) {
+	as, err := api.ParseDestination(text)
+	if as.Exit {
+		err = errors.New("it takes a network such as 10.77.1.0/24")
+	}
+	return as.Network, err
 }
 
 // routeEdit completes a command whose arguments are the named ones and then routes. Its flags may fill req.
