@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
+	"tunneld/internal/session/roster"
+	"tunneld/internal/session/store"
 	"tunneld/internal/testing/simnet"
 )
 
@@ -145,4 +147,24 @@ func TestAnEphemeralMemberLeavesWhenStopped(t *testing.T) {
 	second := b.awaitReady().Self
 	assert.NotEqual(t, first.ID, second.ID)
 	assert.Equal(t, "b", second.Name)
+}
+
+func TestAMemberThatWasRemovedForBeingOfflineJoinsAgain(t *testing.T) {
+	t.Parallel()
+	net := simnet.New(1)
+	a, b := newBox(t, net, "a"), newBox(t, net, "b")
+	must(a, api.Up, api.UpRequest{Name: "a", Host: &api.HostOptions{}})
+	b.unattended().Store(new(must(a, api.CreateInvite, api.InviteRequest{Uses: 2, TTL: time.Hour, Ephemeral: true}).Text))
+	first := b.awaitReady().Self
+
+	a.stop()
+	state, err := store.Open(a.config.StateDir)
+	require.NoError(t, err)
+	key, r, _, err := state.Membership()
+	require.NoError(t, err)
+	r, err = r.Remove(key, first.ID, roster.ReasonTimeout, time.Now())
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(state.SaveRoster(r), state.Close()))
+	a.start()
+	b.await(func() bool { now := b.status(); return now.Ready && now.Self.ID != first.ID })
 }
