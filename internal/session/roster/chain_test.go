@@ -52,7 +52,7 @@ func newSample(t testing.TB) (s sample) {
 		Invite{Key: inviteKey, Uses: 5, Created: now, Expires: now.Add(time.Hour), Tags: []string{"ci"}}.encode(),
 		use{inviteKey, c.id, 1, true, 3}.encode(),
 		reach{[]Server{{ID: identity.ID{3}, Addrs: []string{"vpn.example:6108"}}}, []string{"203.0.113.5:6107"}, stamp, stamp}.encode(),
-		Policy{"rules", map[string]identity.ID{"db": admin, "host": founder}, Approvals{"router": {Exit: true}}, stamp, c.nextStamp(), []Stamp{stamp}}.encode(),
+		Policy{"rules", map[string]identity.ID{"db": admin, "host": founder}, nil, stamp, c.nextStamp(), []Stamp{stamp}}.encode(),
 		Silence{time.Hour, true, stamp}.encode(), origin{1, 2, []uint64{3}}.encode(), encodeLastAddress(3),
 		Event{Stamp: c.nextStamp(), Time: now, Kind: EventAdmitted, Member: admin, Name: "db", By: founder, Admin: "host", User: "root", Kept: []Stamp{stamp}}.encode(),
 	})
