@@ -117,7 +117,9 @@ func (a *app) routeEdit(call api.Route[api.RouteRequest, api.Routing], req *api.
 		}
 		return report(a, routing, func(p *printer, routing api.Routing) {
 			routing.Routes = slices.DeleteFunc(routing.Routes, func(s api.RouteStatus) bool {
-				return !slices.Contains(req.Routes, s.Route) && !(s.Real.IsValid() && s.Route.Network == req.As)
+				return !slices.ContainsFunc(req.Routes, func(d api.Destination) bool {
+					return d == s.Route || d.Network == s.Real && !d.Exit || call == api.ResetRoute && d.Network.Overlaps(s.Route.Network)
+				})
 			})
 			routing.Choices = slices.DeleteFunc(routing.Choices, func(c api.RouteChoice) bool {
 				return !slices.Contains(req.Routes, api.Destination{Network: c.Route})
