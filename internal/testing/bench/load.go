@@ -28,6 +28,8 @@ type load struct {
 
 func (l load) gbits() float64 { return 8 * l.Bytes / 1e9 / l.Seconds }
 
+func (l load) cpuPerGB() float64 { return l.cpu.Seconds() / (l.Bytes / 1e9) }
+
 // resentPerMB counts at least one segment, so that two clean runs have a ratio.
 func (l load) resentPerMB() float64 { return float64(max(l.resent, 1)) / megabytes(int(l.Bytes)) }
 

@@ -27,7 +27,7 @@ var sections = []section{
 	{"flows", "throughput with the flow log on at both ends, beside that with it off", flowLog},
 	{"losses", "one TCP flow and its retransmissions over lossy links, and bottlenecks with short queues; three rounds at most", losses},
 	{"first", "until the first packet reaches a peer 100 ms away, with a direct path proven but no link and no keys", firstPacket},
-	{"streams", "1 GiB across a restart of the sender; then forward and send beside TCP over the interface", streams},
+	{"streams", "1 GiB across a restart of the sender; then 256 MiB by forward and send, beside TCP over the interface", streams},
 	{"idle", "a daemon's first minute with nothing to do", idle},
 	{"matrix", "from starting the daemon to traffic, once for each pair of NATs, 40 ms apart", matrix},
 	{"silences", "the longest gap in pings 20 ms apart across a fault, between two homes 40 ms apart", silences},
@@ -47,7 +47,7 @@ func main() {
 	flag.IntVar(&s.rounds, "rounds", 5, "how often to measure; tables show the median")
 	flag.DurationVar(&s.duration, "time", 4*time.Second, "the length of each load, in whole seconds")
 	flag.IntVar(&s.members, "members", 10_000, "the size of the larger session in the scale section, and of that in admins")
-	flag.TextVar(&s.match, "match", regexp.MustCompile(""), "in throughput and losses, run only the rows that this `regexp` matches, such as 'wire|cubic 10ms'")
+	flag.TextVar(&s.match, "match", regexp.MustCompile(""), "in throughput, losses and streams, run only the rows that this `regexp` matches, such as 'wire|cubic 10ms'")
 	flag.Usage = usage
 	flag.Parse()
 	if s.rounds < 1 || s.duration < time.Second {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"tunneld/internal/testing/lab"
@@ -21,22 +22,25 @@ const (
 	watchPause  = 10 * time.Millisecond
 )
 
-// A race is one round's Gbit/s by each way.
-type race struct{ tcp, forward, send float64 }
-
-var raceColumns = table[race]{
-	{"TCP Gbit/s", func(r race) float64 { return r.tcp }},
-	{"forward Gbit/s", func(r race) float64 { return r.forward }},
-	{"send Gbit/s", func(r race) float64 { return r.send }},
+var streamColumns = table[load]{
+	{"Gbit/s", load.gbits},
+	{"CPU s/GB", load.cpuPerGB},
 }
 
 func streams(t lab.T, s settings) {
-	l := lab.New(t, lab.Options{})
-	session := l.Host("server", lab.Public).Boot().HostSession()
-	a, b := session.Join(l.Host("a", lab.Public)), session.Join(l.Host("b", lab.Public))
+	if s.match.MatchString("resume") {
+		lab.Scope(t, resumeHalfway)
+	}
+	streamColumns.header()
+	lab.Scope(t, func(t lab.T) { race(t, s, "wire", setup{wire: true}) })
+	lab.Scope(t, func(t lab.T) { race(t, s, "veth", setup{}) })
+}
+
+// race counts the CPU time of both daemons, and of the commands.
+func race(t lab.T, s settings, name string, on setup) {
+	_, _, a, b := on.members(t)
 	a.AwaitDirect(b)
-	a.Run("sh", "-ec", fmt.Sprintf("head -c %d /dev/urandom >small; cat small small small small >large", streamBytes))
-	resumeHalfway(t, a, b)
+	makeSmall := sync.OnceFunc(func() { makeFile(a, "small", streamBytes) })
 
 	sink := b.Listen(sinkPort)
 	go func() {
@@ -45,30 +49,59 @@ func streams(t lab.T, s settings) {
 			conn.Close()
 		}
 	}()
-	forward := a.Tunneld("forward", "8080", fmt.Sprint("b:", sinkPort)).Start()
-	forward.Await("a listener", func() bool { return strings.Contains(forward.Log(), "Forwarding") })
-
-	rounds := make([]race, s.rounds)
-	for i := range rounds {
-		rounds[i].tcp = gbits(func() { pour(t, a, netip.AddrPortFrom(b.Self.IPv4, sinkPort)) })
-		rounds[i].forward = gbits(func() { pour(t, a, netip.MustParseAddrPort("127.0.0.1:8080")) })
-		receive := b.Tunneld("receive", "inbox").Start()
-		receive.Await("a place in line", func() bool { return strings.Contains(receive.Log(), "Waiting") })
-		rounds[i].send = gbits(func() { a.Tunneld("send", "small", "b").Must() })
-		b.Run("rm", "inbox/small")
+	ways := []struct {
+		name string
+		move func() load
+	}{
+		{"tcp", func() load { return pour(t, a, netip.AddrPortFrom(b.Self.IPv4, sinkPort)) }},
+		{"forward", func() load { return forward(t, a) }},
+		{"send", func() load { makeSmall(); return send(a, b) }},
 	}
-	raceColumns.header()
-	raceColumns.row("256 MiB", rounds...)
+	daemons := tunnel{daemons: []*lab.Process{a.Daemon, b.Daemon}}
+	for _, way := range ways {
+		label := name + ": " + way.name
+		if !s.match.MatchString(label) {
+			continue
+		}
+		rounds := make([]load, s.rounds)
+		for i := range rounds {
+			before := daemons.cpu()
+			rounds[i] = way.move()
+			rounds[i].cpu += daemons.cpu() - before
+		}
+		streamColumns.row(label, rounds...)
+	}
 }
 
-func gbits(move func()) float64 {
+func makeFile(n *lab.Node, name string, size int) {
+	n.Run("sh", "-ec", fmt.Sprintf("head -c %d /dev/urandom >%s; sync %[2]s", size, name))
+}
+
+func forward(t lab.T, a *lab.Node) load {
+	command := a.Tunneld("forward", "8080", fmt.Sprint("b:", sinkPort)).Start()
+	command.Await("a listener", func() bool { return strings.Contains(command.Log(), "Forwarding") })
+	poured := pour(t, a, netip.MustParseAddrPort("127.0.0.1:8080"))
+	command.Stop()
+	poured.cpu = command.TotalCPU()
+	return poured
+}
+
+// send lasts until the file is on the receiver's disk.
+func send(a, b *lab.Node) load {
+	receiver := b.Tunneld("receive", "inbox").Start()
+	receiver.Await("a place in line", func() bool { return strings.Contains(receiver.Log(), "Waiting") })
 	began := time.Now()
-	move()
-	return 8 * streamBytes / 1e9 / time.Since(began).Seconds()
+	sender := a.Tunneld("send", "small", "b").Start()
+	sender.Wait()
+	sent := load{Bytes: streamBytes, Seconds: time.Since(began).Seconds()}
+	sent.cpu = sender.TotalCPU() + receiver.TotalCPU()
+	b.Run("rm", "inbox/small") // which is there only if all went well
+	return sent
 }
 
 // pour writes streamBytes to the sink, and waits for it to hang up.
-func pour(t lab.T, from *lab.Node, to netip.AddrPort) {
+func pour(t lab.T, from *lab.Node, to netip.AddrPort) load {
+	began := time.Now()
 	conn, err := from.Dial(to)
 	if err != nil {
 		t.Fatalf("%v", err)
@@ -84,10 +117,14 @@ func pour(t lab.T, from *lab.Node, to netip.AddrPort) {
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
+	return load{Bytes: streamBytes, Seconds: time.Since(began).Seconds()}
 }
 
 // resumeHalfway kills the sending command and its daemon in the middle of a file.
-func resumeHalfway(t lab.T, a, b *lab.Node) {
+func resumeHalfway(t lab.T) {
+	_, _, a, b := setup{}.members(t)
+	a.AwaitDirect(b)
+	makeFile(a, "large", resumeBytes)
 	began := time.Now()
 	receive, send := b.Tunneld("receive", "inbox").Start(), a.Tunneld("send", "large", "b").Start()
 	var peaks [4]int

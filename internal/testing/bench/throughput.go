@@ -18,7 +18,7 @@ type speed struct {
 
 var speedColumns = table[speed]{
 	{"1 flow Gbit/s", func(s speed) float64 { return s.one.gbits() }},
-	{"CPU s/GB", func(s speed) float64 { return s.one.cpu.Seconds() / (s.one.Bytes / 1e9) }},
+	{"CPU s/GB", func(s speed) float64 { return s.one.cpuPerGB() }},
 	{"8 flows Gbit/s", func(s speed) float64 { return s.eight.gbits() }},
 	{"64 B kpkt/s", func(s speed) float64 { return s.small.Bytes / smallPacket / s.small.Seconds / 1e3 }},
 	{"idle RTT ms", func(s speed) float64 { return s.idleRTT.Seconds() * 1e3 }},

@@ -37,3 +37,11 @@ func (p *Process) Usage() Usage {
 	}
 	return Usage{time.Duration(cpu.Nano()), memory("RssAnon:"), memory("VmRSS:"), memory("VmHWM:")}
 }
+
+// TotalCPU waits for the process to exit, and returns all the CPU time that it used.
+func (p *Process) TotalCPU() time.Duration {
+	p.command.host.lab.t.Helper()
+	p.Wait()
+	state := p.command.cmd.ProcessState
+	return state.UserTime() + state.SystemTime()
+}
