@@ -236,6 +236,7 @@ func (m *Mux) choose(l, replaces *link) bool {
 	}
 	p.disconnect(endReplaced)
 	p.link = l
+	p.outbox.conn.Store(l.conn)
 	close(l.chosen)
 	return true
 }
@@ -246,6 +247,7 @@ func (m *Mux) arbitrates(id identity.ID) bool { return m.self.Compare(id) < 0 }
 func (m *Mux) forget(l *link) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	l.peer.outbox.conn.CompareAndSwap(l.conn, nil)
 	if l.peer.link == l {
 		l.peer.link = nil
 	}

@@ -7,6 +7,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/base/tally"
+	"tunneld/internal/base/task"
 )
 
 const (
@@ -16,17 +17,20 @@ const (
 	maxDatagram = 1452
 	// queueLength bounds the datagrams that wait for QUIC.
 	queueLength = 1024
-	// batchSize bounds the datagrams in one call to Network.Send.
-	batchSize = 32
 )
 
-// A datagram is a pooled copy of what was only borrowed.
-type datagram struct {
-	from identity.ID // when incoming
-	to   *peer       // when outgoing
-	size int
-	buf  [maxDatagram]byte
+// A backlog holds copies of incoming datagrams, end to end.
+type backlog struct {
+	bytes     []byte
+	datagrams []queued
 }
+
+type queued struct {
+	from       identity.ID
+	start, end int
+}
+
+var backlogs = sync.Pool{New: func() any { return new(backlog) }}
 
 // A packetConn presents a Network to quic-go. Its addresses are *peer. Writes
 // do not fail for want of a path, since that would end the link.
@@ -35,32 +39,28 @@ type packetConn struct {
 	counters *tally.Counters
 	local    net.Addr
 	sender   func(identity.ID) *peer
-	pool     sync.Pool
-	in, out  chan *datagram
+	arrived  task.Signal
 	closed   chan struct{}
-	flushed  chan struct{}
+
+	mu      sync.Mutex
+	waiting *backlog // or nil
+	queued  int      // datagrams in waiting and reading
+
+	// Only ReadFrom uses these. It takes all that waits at once.
+	reading *backlog // or nil
+	next    int
+	from    *peer // of the datagram before next; nil for a stranger
 }
 
 func newPacketConn(network Network, counters *tally.Counters, local net.Addr, sender func(identity.ID) *peer) *packetConn {
-	c := &packetConn{
+	return &packetConn{
 		network:  network,
 		counters: counters,
 		local:    local,
 		sender:   sender,
-		pool:     sync.Pool{New: func() any { return new(datagram) }},
-		in:       make(chan *datagram, queueLength),
-		out:      make(chan *datagram, 2*batchSize),
+		arrived:  task.NewSignal(),
 		closed:   make(chan struct{}),
-		flushed:  make(chan struct{}),
 	}
-	go c.transmit()
-	return c
-}
-
-func (c *packetConn) copyOf(b []byte) *datagram {
-	d := c.pool.Get().(*datagram)
-	d.size = copy(d.buf[:], b)
-	return d
 }
 
 // deliver queues a copy of b for ReadFrom, or drops it.
@@ -68,80 +68,76 @@ func (c *packetConn) deliver(from identity.ID, b []byte) {
 	if len(b) > maxDatagram {
 		return
 	}
-	d := c.copyOf(b)
-	d.from = from
-	select {
-	case c.in <- d:
-	default:
-		c.pool.Put(d)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.queued == queueLength {
 		c.counters.Drop(tally.LinkQueueFull, 1)
+		return
 	}
+	if c.waiting == nil {
+		c.waiting = backlogs.Get().(*backlog)
+		c.arrived.Notify()
+	}
+	w := c.waiting
+	w.datagrams = append(w.datagrams, queued{from, len(w.bytes), len(w.bytes) + len(b)})
+	w.bytes = append(w.bytes, b...)
+	c.queued++
 }
 
 func (c *packetConn) ReadFrom(b []byte) (int, net.Addr, error) {
 	for {
-		select {
-		case d := <-c.in:
-			p, n := c.sender(d.from), copy(b, d.buf[:d.size])
-			c.pool.Put(d)
-			if p != nil {
-				p.rx.Add(uint64(n))
-				p.unanswered.heard()
-				return n, p, nil
-			}
-		case <-c.closed:
+		if c.reading == nil && !c.takeBacklog() {
 			return 0, nil, net.ErrClosed
 		}
+		d := c.reading.datagrams[c.next]
+		if c.next == 0 || d.from != c.reading.datagrams[c.next-1].from {
+			c.from = c.sender(d.from)
+		}
+		n := copy(b, c.reading.bytes[d.start:d.end])
+		if c.next++; c.next == len(c.reading.datagrams) {
+			c.freeBacklog()
+		}
+		if p := c.from; p != nil {
+			p.rx.Add(uint64(n))
+			p.unanswered.heard()
+			return n, p, nil
+		}
 	}
+}
+
+// takeBacklog waits for datagrams to read, and returns false once c is closed.
+func (c *packetConn) takeBacklog() bool {
+	select {
+	case <-c.arrived:
+	case <-c.closed:
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reading, c.waiting = c.waiting, nil
+	return true
+}
+
+func (c *packetConn) freeBacklog() {
+	c.mu.Lock()
+	c.queued -= c.next
+	c.mu.Unlock()
+	*c.reading = backlog{c.reading.bytes[:0], c.reading.datagrams[:0]}
+	backlogs.Put(c.reading)
+	c.reading, c.next = nil, 0
 }
 
 func (c *packetConn) WriteTo(b []byte, addr net.Addr) (int, error) {
-	d := c.copyOf(b)
-	d.to = addr.(*peer)
-	d.to.tx.Add(uint64(len(b)))
-	d.to.unanswered.sent()
-	select {
-	case c.out <- d:
-	case <-c.closed:
-	}
+	p := addr.(*peer)
+	p.tx.Add(uint64(len(b)))
+	p.unanswered.sent()
+	p.outbox.write(c.network, b)
 	return len(b), nil
 }
 
-// transmit turns quic-go's single writes into batches, which the Network can
-// send in one system call. It never waits for a batch to fill.
-func (c *packetConn) transmit() {
-	defer close(c.flushed)
-	run := make([]*datagram, 0, batchSize)
-	batch := make([][]byte, 0, batchSize)
-	flush := func() {
-		c.network.Send(run[0].to.id, batch)
-		for _, d := range run {
-			c.pool.Put(d)
-		}
-		run, batch = run[:0], batch[:0]
-	}
-	for {
-		select {
-		case d := <-c.out:
-			if len(run) > 0 && run[0].to != d.to {
-				flush()
-			}
-			run, batch = append(run, d), append(batch, d.buf[:d.size])
-			if len(run) == batchSize || len(c.out) == 0 {
-				flush()
-			}
-		case <-c.closed:
-			if len(c.out) == 0 {
-				return
-			}
-		}
-	}
-}
-
-// Close sends what was written, and ends ReadFrom.
+// Close ends ReadFrom.
 func (c *packetConn) Close() error {
 	close(c.closed)
-	<-c.flushed
 	return nil
 }
 

@@ -23,6 +23,7 @@ type peer struct {
 	id         identity.ID
 	name       string
 	unanswered unansweredCount
+	outbox     outbox
 
 	// Guarded by Mux.mu.
 	link       *link // the chosen one, which may have ended
@@ -31,7 +32,11 @@ type peer struct {
 }
 
 func newPeer(id identity.ID) *peer {
-	return &peer{id: id, name: id.String(), unanswered: unansweredCount{began: task.NewSignal()}}
+	return &peer{
+		id: id, name: id.String(),
+		unanswered: unansweredCount{began: task.NewSignal()},
+		outbox:     outbox{to: id, lock: make(chan struct{}, 1)},
+	}
 }
 
 func (p *peer) Network() string { return "tunneld" }
