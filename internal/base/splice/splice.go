@@ -9,8 +9,6 @@ import (
 	"sync"
 )
 
-const bufferSize = 32 << 10
-
 // A Conn is a byte stream with half-close. Close interrupts Read and Write, and
 // still delivers what was written.
 type Conn interface {
@@ -76,11 +74,12 @@ func Join(a, b Conn) (failure error) {
 // carry copies one way, and reports whether to took everything. The error is
 // from's; one of to's shows when it is read.
 func carry(from, to Conn) (delivered bool, _ error) {
-	buffer := make([]byte, bufferSize)
-	for {
-		n, err := from.Read(buffer)
+	b := buffer{small: make([]byte, smallSize)}
+	defer b.shrink()
+	for room := b.small; ; {
+		n, err := from.Read(room)
 		if n > 0 {
-			if _, err := to.Write(buffer[:n]); err != nil {
+			if _, err := to.Write(room[:n]); err != nil {
 				return false, nil
 			}
 		}
@@ -89,6 +88,7 @@ func carry(from, to Conn) (delivered bool, _ error) {
 		} else if err != nil {
 			return false, err
 		}
+		room = b.after(n)
 	}
 }
 

@@ -58,7 +58,7 @@ func TestAnAnswerFollowsAHalfClose(t *testing.T) {
 func TestAnEarlyAnswerReachesAClientThatStillWrites(t *testing.T) {
 	assert.NoError(t, joined(t, func(t *testing.T, client, server end) {
 		server.PipeReader.Close()
-		_, err := client.Write(make([]byte, 4*bufferSize))
+		_, err := client.Write(make([]byte, 4*largeSize))
 		require.NoError(t, err)
 		say(t, server, client, "too large")
 	}))
