@@ -143,7 +143,8 @@ func (r *receiver) receiveFile(i int, e *pb.FileEntry) error {
 	}
 	r.Resumed += part.size
 	r.moved(part.size)
-	if err := r.copy(io.MultiWriter(io.NewOffsetWriter(f, part.size), part.sum), r.in, e.GetSize()-part.size, r.moved); err != nil {
+	to := &partWriter{file: f, offset: part.size, flushed: part.size}
+	if err := r.copy(io.MultiWriter(to, part.sum), r.in, e.GetSize()-part.size, r.moved); err != nil {
 		return err
 	}
 	if err := r.read(&mark); err != nil {
@@ -156,6 +157,25 @@ func (r *receiver) receiveFile(i int, e *pb.FileEntry) error {
 		err = f.Sync()
 	}
 	return errors.Join(err, f.Close())
+}
+
+// flushEvery is how many bytes of a part go to the disk at a time.
+const flushEvery = 8 << 20
+
+// A partWriter keeps the disk busy while a part arrives, which leaves little for the
+// Sync at its end.
+type partWriter struct {
+	file            *os.File
+	offset, flushed int64
+}
+
+func (w *partWriter) Write(b []byte) (int, error) {
+	n, err := w.file.WriteAt(b, w.offset)
+	if w.offset += int64(n); w.offset-w.flushed >= flushEvery {
+		startFlush(w.file, w.flushed, w.offset-w.flushed)
+		w.flushed = w.offset
+	}
+	return n, err
 }
 
 func (r *receiver) moved(n int64) {

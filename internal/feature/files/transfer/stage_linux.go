@@ -41,6 +41,11 @@ func lock(root *os.Root) (unlock func(), free bool) {
 	return func() { f.Close() }, true
 }
 
+// startFlush begins to write a range of f to the disk, and does not wait for that.
+func startFlush(f *os.File, offset, size int64) {
+	_ = unix.SyncFileRange(int(f.Fd()), offset, size, unix.SYNC_FILE_RANGE_WRITE) // the final sync reports failures
+}
+
 func syncAll(root *os.Root) error {
 	f, err := root.Open(".")
 	if err != nil {

@@ -30,7 +30,7 @@ const (
 	maxBytes   = 1 << 60
 
 	maxMessage = 2 * MaxPath
-	bufferSize = 128 << 10
+	bufferSize = 256 << 10
 )
 
 // Totals say how large a transfer is, and how far it has come.
