@@ -126,6 +126,13 @@ func TestNamesOfTwoSessions(t *testing.T) {
 				awaitName(l, a.Host, host.Name, host.Self.IPv4)
 			}
 			assert.Zero(t, lookUp(a.Host, "nobody"))
+			for _, host := range hosts { // either daemon may be the one that programs ask
+				host.Tunneld("dns", "domain", host.Name+".internal").Must()
+				startDnsmasq(host.Host, printerAddr, "--address=/"+host.Name+".example/"+host.Self.IPv4.String())
+				host.Tunneld("dns", "forward", host.Name+".example", host.Name).Must()
+				awaitName(l, a.Host, "www."+host.Name+".example.", host.Self.IPv4)
+				assert.Equal(t, host.Self.IPv4, lookUp(a.Host, host.Name+"."+host.Name+".internal."))
+			}
 			daemons[first].Stop()
 			assert.Equal(t, hosts[1-first].Self.IPv4, lookUp(a.Host, hosts[1-first].Name))
 			assert.Equal(t, printerAddr, lookUp(a.Host, "printer"))

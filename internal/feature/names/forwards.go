@@ -171,7 +171,9 @@ func (s *Service) troubleWith(r *roster.Roster, one server) (none doctor.Finding
 	case errors.Is(err, errDenied):
 		fix = fmt.Sprintf("An admin can allow udp:%d and tcp:%[1]d.", addr.Port())
 	case errors.Is(err, dns.ErrLoop):
-		fix = loopFix(one.domain)
+		fix = loopFix(one.domain) + " Then run `tunneld doctor`."
+	case !r.InRange(addr.Addr()):
+		fix += " If this machine is on the server's LAN, `tunneld routes ignore CIDR` has it ask there."
 	}
 	return doctor.Warn(doctor.TopicNames, fix, "Names under %s cannot be looked up at %s: %v.", one.domain, one.Target, err), true
 }
