@@ -91,10 +91,11 @@ func (m *Member) ownFamily(t target) (userspace.Family, error) {
 	return t.family, nil
 }
 
-// Dial is [net.Dialer.DialContext] through the session, for TCP or UDP. The host is a
-// member's name or address, this member's included, or lies in an approved subnet. Dial
-// never connects by the machine's own network, but while the session has subnets it asks
-// the machine's resolver for other names with a dot. A TCP connection has CloseWrite.
+// Dial is [net.Dialer.DialContext] through the session, for TCP or UDP. The host is a member's
+// name or address, this member's included, a record or a forwarded name, or lies in an
+// approved subnet. Dial never connects by the machine's own network, but while the session has
+// subnets it asks the machine's resolver for other names with a dot. A TCP connection has
+// CloseWrite.
 func (m *Member) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := m.dial(ctx, network, address)
 	if err != nil {
