@@ -51,7 +51,7 @@ func (rt *Router) use(s *subnet) {
 	}
 }
 
-// Accepts implements [mux.StandbyRouter].
+// Accepts lets each router of a subnet without NAT send from it. The tunnel asks when Route names another.
 func (rt *Router) Accepts(peer identity.ID, src netip.Addr) bool {
 	s, ok := rt.beyond.Load().byAddr.Lookup(src)
 	if !ok {
