@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -110,29 +111,32 @@ func (a *app) routeEdit(call api.Route[api.RouteRequest, api.Routing], req *api.
 		}
 		return nil
 	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		routing, err := call.Call(cmd.Context(), a.client(), *req)
-		if err != nil {
-			return err
-		}
-		return report(a, routing, func(p *printer, routing api.Routing) {
-			routing.Routes = slices.DeleteFunc(routing.Routes, func(s api.RouteStatus) bool {
-				return !slices.ContainsFunc(req.Routes, func(d api.Destination) bool {
-					return d == s.Route || d.Network == s.Real && !d.Exit || call == api.ResetRoute && d.Network.Overlaps(s.Route.Network)
-				})
-			})
-			routing.Choices = slices.DeleteFunc(routing.Choices, func(c api.RouteChoice) bool {
-				return !slices.Contains(req.Routes, api.Destination{Network: c.Route})
-			})
-			if len(routing.Routes) == 0 {
-				p.line("%s", cmp.Or(strings.Join(choiceLines(routing.Choices), " "), "No member offers that now, or is approved for it."))
-				p.paragraph(routing.Notices...)
-				return
-			}
-			printRoutes(p, routing)
-		})
-	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.editRoutes(cmd.Context(), call, *req) }
 	return cmd
+}
+
+// editRoutes makes a call, and prints the routes that it concerns.
+func (a *app) editRoutes(ctx context.Context, call api.Route[api.RouteRequest, api.Routing], req api.RouteRequest) error {
+	routing, err := call.Call(ctx, a.client(), req)
+	if err != nil {
+		return err
+	}
+	return report(a, routing, func(p *printer, routing api.Routing) {
+		routing.Routes = slices.DeleteFunc(routing.Routes, func(s api.RouteStatus) bool {
+			return !slices.ContainsFunc(req.Routes, func(d api.Destination) bool {
+				return d == s.Route || d.Network == s.Real && !d.Exit || call == api.ResetRoute && d.Network.Overlaps(s.Route.Network)
+			})
+		})
+		routing.Choices = slices.DeleteFunc(routing.Choices, func(c api.RouteChoice) bool {
+			return !slices.Contains(req.Routes, api.Destination{Network: c.Route})
+		})
+		if len(routing.Routes) == 0 {
+			p.line("%s", cmp.Or(strings.Join(choiceLines(routing.Choices), " "), "No member offers that now, or is approved for it."))
+			p.paragraph(routing.Notices...)
+			return
+		}
+		printRoutes(p, routing)
+	})
 }
 
 func printRoutes(p *printer, routing api.Routing) {

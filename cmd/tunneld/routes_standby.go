@@ -27,20 +27,19 @@ and a script is warned. Offer one of those with "routes offer CIDR --as OTHER".`
 		Example: "  sudo tunneld routes approve nas 192.168.1.0/24\n  sudo tunneld routes approve vps exit",
 	})
 	cmd.Flags().BoolVar(&standby, "standby", false, "neither ask nor warn: the subnet's other routers are on the same LAN")
-	approve := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if standby {
-			return approve(cmd, args)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var warnings []string
+		if !standby {
+			check, _ := api.CheckApproval.Call(cmd.Context(), a.client(), req) // the approval tells of a failure
+			warnings = check.Warnings
 		}
-		check, _ := api.CheckApproval.Call(cmd.Context(), a.client(), req) // the approval tells of a failure
-		warnings := check.Warnings
 		if len(warnings) > 0 && a.interactive() {
 			if err := a.confirmStandbys(cmd.Context(), warnings); err != nil {
 				return err
 			}
 			warnings = nil
 		}
-		if err := approve(cmd, args); err != nil {
+		if err := a.editRoutes(cmd.Context(), api.ApproveRoute, req); err != nil {
 			return err
 		}
 		for _, text := range warnings {
