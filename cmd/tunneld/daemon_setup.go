@@ -55,11 +55,13 @@ func (a *app) readInviteFile(ctx context.Context, path string) (string, error) {
 	}
 }
 
-// useCredentials falls back on systemd's, for the files that nothing has named.
+// useCredentials falls back on systemd's, for the files that nothing has named. In place of
+// one that is missing, the unit gives a line break.
 func (a *app) useCredentials(flags *pflag.FlagSet) (err error) {
 	dir := a.getenv("CREDENTIALS_DIRECTORY")
 	for _, what := range []string{"invite", "token"} {
-		if path := filepath.Join(dir, a.instance.service()+"."+what); dir != "" && !flags.Changed(what+"-file") && exists(path) {
+		path := filepath.Join(dir, a.instance.service()+"."+what)
+		if info, missing := os.Stat(path); dir != "" && !flags.Changed(what+"-file") && missing == nil && info.Size() > 1 {
 			err = errors.Join(err, flags.Set(what+"-file", path))
 		}
 	}

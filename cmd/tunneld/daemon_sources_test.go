@@ -32,7 +32,7 @@ func filled(t *testing.T, file string, env map[string]string, args ...string) (*
 func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
 	credentials := t.TempDir()
 	for _, name := range []string{"tunneld.invite", "tunneld.token"} {
-		require.NoError(t, os.WriteFile(filepath.Join(credentials, name), nil, 0o600))
+		require.NoError(t, os.WriteFile(filepath.Join(credentials, name), []byte("secret"), 0o600))
 	}
 	flags, err := filled(t, "\ufeffname = 'file'\r\nexit-node = 'file'\r\nport = 41000\r\ndns = false\r\ntoken-file = 'token'\r\nroutes = ['exit']",
 		map[string]string{
@@ -48,6 +48,14 @@ func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
 		assert.Equal(t, want, flags.Lookup(name).Value.String(), name)
 	}
 	assert.Len(t, *flags.Lookup("routes").Value.(list[api.RouteRequest]).to, 2)
+}
+
+func TestTheUnitsBlankCredentialIsNone(t *testing.T) {
+	credentials := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(credentials, "tunneld.invite"), []byte("\n"), 0o600))
+	flags, err := filled(t, "", map[string]string{"CREDENTIALS_DIRECTORY": credentials})
+	require.NoError(t, err)
+	assert.False(t, flags.Changed("invite-file"))
 }
 
 func TestAWrongSetUpNamesItsCause(t *testing.T) {
