@@ -16,8 +16,10 @@ type span struct {
 // forever is the until of a rule that has none.
 var forever = time.Unix(math.MaxInt64/2, 0)
 
-// ordered has every service. The last stands for the protocols that only "*" allows.
-var ordered = []portRange{{protoTCP, 1, math.MaxUint16}, {protoUDP, 1, math.MaxUint16}, {protocol: protoICMP}, {protocol: protoFiles}, {protocol: protoAny}}
+// ordered has every service. protoAny stands for the protocols that only "*" allows.
+var ordered = []portRange{
+	{protoTCP, 1, math.MaxUint16}, {protoUDP, 1, math.MaxUint16}, {protocol: protoICMP}, {protocol: protoFiles}, {protocol: protoAny}, {protocol: protoConsole},
+}
 
 // ordinals numbers the ends of r among all services.
 func (r portRange) ordinals() (first, last int) {
@@ -94,7 +96,7 @@ func compareAccess(before, after []span) (changes []Change) {
 func spellSpans(spans []span) (texts []string) {
 	_, rest := portRange{protocol: protoAny}.ordinals()
 	if spans[0].first == 0 && spans[0].last == rest {
-		return []string{"*"}
+		texts, spans = []string{"*"}, spans[1:]
 	}
 	for _, s := range spans {
 		for _, kind := range ordered {

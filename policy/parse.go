@@ -283,7 +283,9 @@ func (p *parser) rule(s section) {
 		if err != nil {
 			p.problems.add(w.line, "%s", err)
 		}
-		r.ports = append(r.ports, ports)
+		if r.ports = append(r.ports, ports); ports.protocol == protoConsole {
+			p.noteNovel(w.line, "console")
+		}
 	}
 	p.rules = append(p.rules, r)
 }

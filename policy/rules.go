@@ -207,7 +207,7 @@ type Verdict struct {
 // decide finds the first rule that allows a flow.
 func (r *Rules) decide(from, to place, s Service) Verdict {
 	if !from.opens() || r.policy == nil {
-		return Verdict{Allowed: from.opens()}
+		return Verdict{Allowed: from.opens() && s.protocol != protoConsole}
 	}
 	for i := range r.between(from, to) {
 		if rule := &r.policy.rules[i]; rule.allows(s) {

@@ -18,7 +18,12 @@ const (
 	protoICMPv6 protocol = 58
 	protoFiles  protocol = 256
 	protoAny    protocol = 257
+	// protoConsole is the right to change the session, so "*" does not include it.
+	protoConsole protocol = 258
 )
+
+// ConsolePort is the TCP port that a rule for "console" opens.
+const ConsolePort = 6110
 
 // A Service is what a flow or a stream asks of its destination.
 type Service struct {
@@ -32,7 +37,7 @@ func TCP(port uint16) Service { return Service{protoTCP, port} }
 // Files is the receiving of files.
 func Files() Service { return Service{protocol: protoFiles} }
 
-// ParseService reads "tcp:22", "udp:53", "icmp" or "files", in any letter case.
+// ParseService reads "tcp:22", "udp:53", "icmp", "files" or "console", in any letter case.
 func ParseService(text string) (Service, error) {
 	r, err := parsePorts(text)
 	if err == nil && (r.protocol == protoAny || r.first != r.last) {
@@ -50,10 +55,13 @@ type portRange struct {
 }
 
 func (r portRange) contains(s Service) bool {
+	if r.protocol == protoConsole || s.protocol == protoConsole {
+		return r.protocol == protoConsole && (s.protocol == protoConsole || s == TCP(ConsolePort))
+	}
 	return r.protocol == protoAny || r.protocol == s.protocol && r.first <= s.port && s.port <= r.last
 }
 
-var protocolNames = map[protocol]string{protoICMP: "icmp", protoTCP: "tcp", protoUDP: "udp", protoFiles: "files", protoAny: "*"}
+var protocolNames = map[protocol]string{protoICMP: "icmp", protoTCP: "tcp", protoUDP: "udp", protoFiles: "files", protoAny: "*", protoConsole: "console"}
 
 func (r portRange) String() string {
 	switch name := protocolNames[r.protocol]; {
@@ -96,7 +104,7 @@ func suggestPorts(name, numbers string) string {
 	case name == "all" || name == "any":
 		return suggestOf("*", "*")
 	}
-	return ` such as "tcp:22" or "udp:6000-6100"` + suggestOf(name, "icmp", "files")
+	return ` such as "tcp:22" or "udp:6000-6100"` + suggestOf(name, "icmp", "files", "console")
 }
 
 func parseNumbers(proto protocol, numbers string) (portRange, error) {

@@ -99,9 +99,9 @@ func (r *Rules) spelledOut() *Rules {
 	return &open
 }
 
-func spell(ports []portRange) (texts []string) {
-	for _, p := range ports {
-		texts = append(texts, p.String())
+func spell[T fmt.Stringer](items []T) (texts []string) {
+	for _, item := range items {
+		texts = append(texts, item.String())
 	}
 	return texts
 }

@@ -66,7 +66,7 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 		},
 	}
 	logger := a.logFlag(cmd)
-	config.Level = &a.level
+	config.Level, config.RunCommand = &a.level, a.runForConsole
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		defer func() { err = explainReadOnly(err) }()
 		config.Version, config.Socket, config.StateDir = buildVersion().Version, a.socket, a.stateDir

@@ -23,6 +23,8 @@ type app struct {
 	checkDevice    func(name string) error // tun.Check
 	blocked        func() bool             // tun.Blocked; may be nil
 
+	onBehalfOf string // see api.Client.For
+
 	instance  instance
 	socket    string
 	stateDir  string
@@ -60,6 +62,7 @@ The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
 		a.adminsCommand(),
 		a.backupCommand(),
 		a.connectCommand(),
+		a.consoleCommand(),
 		a.daemonCommand(),
 		a.dnsCommand(),
 		a.doctorCommand(),
@@ -97,7 +100,7 @@ The exit status is 0 when done, 1 on failure and 2 on wrong usage.`,
 	return root
 }
 
-func (a *app) client() api.Client { return api.Client{Socket: a.socket} }
+func (a *app) client() api.Client { return api.Client{Socket: a.socket, For: a.onBehalfOf} }
 
 // report prints a command's result: as JSON under --json, and otherwise by calling text.
 func report[T any](a *app, result T, text func(*printer, T)) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"os/user"
 	"strconv"
@@ -34,6 +35,7 @@ type caller struct {
 	uid   int
 	owner bool
 	conn  net.Conn
+	named string // the person for whom it calls, if any
 }
 
 type callerKey struct{}
@@ -52,13 +54,26 @@ func (c *callers) attach(ctx context.Context, server *http.Server) {
 			conn.Close()
 			return ctx
 		}
-		return context.WithValue(ctx, callerKey{}, caller{uid, owner, conn})
+		return context.WithValue(ctx, callerKey{}, caller{uid: uid, owner: owner, conn: conn})
 	}
 	server.ConnState = func(conn net.Conn, state http.ConnState) {
 		if state == http.StateClosed || state == http.StateHijacked {
 			c.release(conn)
 		}
 	}
+}
+
+// forHeader carries [Client.For].
+const forHeader = "Tunneld-For"
+
+// standingIn returns a call's context, with the person whom an owner names in its place.
+func standingIn(call *http.Request) context.Context {
+	who, known := call.Context().Value(callerKey{}).(caller)
+	if !known || !who.owner {
+		return call.Context()
+	}
+	who.named, _ = url.QueryUnescape(call.Header.Get(forHeader))
+	return context.WithValue(call.Context(), callerKey{}, who)
 }
 
 // CalledByOwner reports whether a handler's caller is root or the daemon's own
@@ -72,8 +87,8 @@ func CalledByOwner(ctx context.Context) bool {
 // It is empty outside a handler, and on a system without user numbers.
 func CallingUser(ctx context.Context) string {
 	who, known := ctx.Value(callerKey{}).(caller)
-	if !known || who.uid < 0 {
-		return ""
+	if !known || who.uid < 0 || who.named != "" {
+		return who.named
 	}
 	if login, ok := loginUser(who.conn); ok && login != who.uid {
 		return userName(login) + " as " + userName(who.uid)

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"net/url"
 	"syscall"
 )
 
@@ -20,6 +21,8 @@ const DefaultSocket = "/run/tunneld/tunneld.sock"
 // between calls.
 type Client struct {
 	Socket string
+	// For names, in the log, the person for whom an owner makes its calls.
+	For string
 }
 
 // Call makes the call. Cancelling ctx cancels the daemon's work on it.
@@ -59,6 +62,9 @@ func (c Client) send(ctx context.Context, method, path string, body []byte) (*ht
 	req, err := http.NewRequestWithContext(ctx, method, "http://tunneld"+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
+	}
+	if c.For != "" {
+		req.Header.Set(forHeader, url.QueryEscape(c.For))
 	}
 	transport := http.Transport{
 		DisableKeepAlives: true,

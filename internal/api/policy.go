@@ -1,6 +1,8 @@
 package api
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -26,7 +28,12 @@ type PolicyRequest struct {
 	AllowMissing bool `json:"allow_missing,omitempty"`
 	// Force raises the level, if the policy needs that, though some are too old for it.
 	Force bool `json:"force,omitempty"`
+	// Replaces, if set, is the Hash that the policy in force must have for this one to be set.
+	Replaces string `json:"replaces,omitempty"`
 }
+
+// PolicyHash returns the SHA-256 of a policy's text, in hex.
+func PolicyHash(source string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(source))) }
 
 // maxSize allows for JSON, which may spend six bytes on one.
 func (PolicyRequest) maxSize() int64 { return 6*policy.MaxSize + MaxRequest }
@@ -85,6 +92,9 @@ type Reachers struct {
 type Policy struct {
 	Set    bool   `json:"set"` // false if members may reach each other freely
 	Source string `json:"source"`
+	Hash   string `json:"hash,omitempty"` // of Source, even if that is empty
+	// Rules are given only for the policy in force.
+	Rules []policy.Outline `json:"rules,omitempty"`
 	// Notes say where the text no longer means what it seems to.
 	Notes policy.Problems `json:"notes,omitempty"`
 }

@@ -91,7 +91,7 @@ func (r Route[Req, Resp]) Handle(l *Listener, handler func(context.Context, Req)
 			refuse(w, err)
 			return
 		}
-		ctx, cancel := context.WithTimeout(call.Context(), r.timeout)
+		ctx, cancel := context.WithTimeout(standingIn(call), r.timeout)
 		defer cancel()
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(r.timeout + ioTimeout))
 		resp, err := handler(sendChanges(ctx, w.Header()), req)

@@ -16,6 +16,7 @@ import (
 	"tunneld/internal/api"
 	"tunneld/internal/base/settings"
 	"tunneld/internal/base/task"
+	"tunneld/internal/feature/console"
 	"tunneld/internal/feature/metrics"
 	"tunneld/internal/feature/routing"
 	"tunneld/internal/node"
@@ -38,6 +39,8 @@ type Config struct {
 	// Overrides beat the stored settings until `tunneld set` changes them.
 	Overrides settings.Values
 	Setup     Setup
+	// RunCommand runs the command lines of the console's forms.
+	RunCommand console.Runner
 	// Ephemeral has Run leave the session and remove StateDir, before it returns.
 	Ephemeral bool
 	// Restarting reports whether a daemon that is being stopped will be back. It may be nil.
@@ -46,10 +49,12 @@ type Config struct {
 
 type daemon struct {
 	Config
-	store  *store.Store
-	kernel routing.Kernel // nil if the machine has none
-	meter  metrics.Meter
-	proxy  atomic.Pointer[proxyServer] // written only in a turn
+	store        *store.Store
+	kernel       routing.Kernel // nil if the machine has none
+	meter        metrics.Meter
+	console      *console.Console
+	consolePlace consolePlace
+	proxy        atomic.Pointer[proxyServer] // written only in a turn
 
 	// turn is held for the whole of a change, which may wait for the network.
 	// Whatever only reads does without it.
@@ -77,6 +82,7 @@ func (d *daemon) handle(l *api.Listener) {
 	api.CheckHealth.Handle(l, d.health)
 	api.CheckReady.Handle(l, d.ready)
 	d.handleEvents(l)
+	d.handleConsole(l)
 	api.GetStatus.Handle(l, d.status)
 	api.Doctor.Handle(l, d.doctor())
 	api.Up.Handle(l, change(d, d.up))
@@ -117,6 +123,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer stopMetrics()
 	d.handle(listener)
+	defer d.console.Close()
 	if err = errors.Join(d.serve(ctx, listener), st.Close()); err == nil && d.Ephemeral {
 		return os.RemoveAll(d.StateDir)
 	}
@@ -164,6 +171,7 @@ func (d *daemon) current() phase {
 
 // enter moves to the next phase, and returns the last.
 func (d *daemon) enter(next phase) phase {
+	defer d.placeConsole()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	last := d.phase

@@ -51,7 +51,7 @@ func (d *daemon) doctor() handler[api.None, api.Diagnosis] {
 			state = doctor.Fail(doctor.TopicDaemon, "Put that right, and the daemon goes on by itself.", "The set-up does not hold yet: %s.", waiting)
 		}
 		addresses := doctor.Addresses(d.Machine.Network.Addrs())
-		return status.Diagnosis(slices.Concat([]doctor.Finding{state}, addresses, last.findings, adviseAdmin(now.node))), nil
+		return status.Diagnosis(slices.Concat([]doctor.Finding{state}, addresses, last.findings, adviseAdmin(now.node), d.checkConsole(ctx))), nil
 	}
 }
 

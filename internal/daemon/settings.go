@@ -80,6 +80,9 @@ func (d *daemon) settings() settings.Values {
 
 // adopt puts values in force.
 func (d *daemon) adopt(l *api.Listener, values settings.Values) {
+	if settings.Operator.Of(values) != settings.Operator.Of(d.settings()) {
+		d.console.Shut() // the last one may have a browser in it
+	}
 	d.mu.Lock()
 	d.inForce = values
 	d.mu.Unlock()
@@ -95,4 +98,5 @@ func (d *daemon) adopt(l *api.Listener, values settings.Values) {
 	if n := d.current().node; n != nil {
 		n.Configure(values)
 	}
+	d.placeConsole()
 }

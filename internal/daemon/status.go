@@ -28,6 +28,9 @@ func (d *daemon) status(ctx context.Context, _ api.None) (report api.Status, err
 	}
 	d.reportMode(&report)
 	d.reportSetup(&report)
+	if text, fix := d.consoleTrouble(ctx); text != "" {
+		report.Notices = append(report.Notices, text+" "+fix)
+	}
 	report.Ready = report.State == api.StateUp && d.whyNotReady(report) == nil
 	if report.Peers == nil {
 		report.Peers = []api.Peer{} // scripts get a list, never null

@@ -22,6 +22,8 @@ var All []Option
 
 // The settings. Their names are stored, and so never change.
 var (
+	Console = define(Option{Name: "console", Usage: "serve the web console inside the tunnel, to the members that the policy names"}, false, parseSwitch)
+
 	DNS = define(Option{Name: "dns", Usage: "resolve members' names on this machine"}, true, parseSwitch)
 
 	FlowLog = define(Option{Name: "flow-log", Usage: "record each flow on this machine's disk, for \"tunneld flows\""}, false, parseSwitch)

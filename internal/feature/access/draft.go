@@ -3,6 +3,7 @@ package access
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -130,6 +131,9 @@ type Raiser interface {
 // unchanged. It raises the level for a policy that the first release cannot read.
 func SetPolicy(ctx context.Context, signer Raiser, req api.PolicyRequest) (report api.PolicyReport, err error) {
 	edit := func(r *roster.Roster, key identity.Key) (*roster.Roster, error) {
+		if req.Replaces != "" && req.Replaces != api.PolicyHash(r.Policy().Source) {
+			return nil, errors.New("the policy has changed since it was read, so nothing was set; look at the new one first")
+		}
 		d := draftPolicy(r, req)
 		_, lost := r.LostPolicy(key.ID()) // which setting one settles
 		d.report.Unchanged = d.report.Unchanged && !lost

@@ -47,12 +47,15 @@ func ClearPolicy(signer authority.Signer) error {
 // Policy returns the policy in force.
 func (g *Guard) Policy() api.Policy {
 	r := g.current()
-	shown := api.Policy{Set: r.Policy().Source != "", Source: r.Policy().Source}
+	shown := api.Policy{Set: r.Policy().Source != "", Source: r.Policy().Source, Hash: api.PolicyHash(r.Policy().Source)}
 	if trouble := g.trouble(); trouble != "" {
 		shown.Notes = policy.Problems{{Message: trouble}}
 		return shown
 	}
 	p, _ := policy.Parse(shown.Source)
+	if p != nil {
+		shown.Rules = p.Outline()
+	}
 	for name, line := range p.Names() {
 		if was := fate(r, name); was != "" {
 			shown.Notes = append(shown.Notes, policy.Problem{Line: line, Message: fmt.Sprintf("%q stands for a member that %s", name, was)})

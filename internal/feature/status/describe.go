@@ -58,7 +58,6 @@ func ListMembers(r *roster.Roster, report api.Status, recent []store.Recent) (li
 			seen[peer.ID] = peer.Seen.Truncate(time.Second)
 		}
 	}
-	roles := map[roster.Role]api.AdminRole{roster.RoleFull: api.AdminFull, roster.RoleAdmit: api.AdminAdmit}
 	for m := range r.Members() {
 		listed := Listing(r, m)
 		listed.Version, listed.System, listed.Online = m.Software.Version, m.Software.System, online[m.ID]
@@ -72,6 +71,14 @@ func ListMembers(r *roster.Roster, report api.Status, recent []store.Recent) (li
 	}
 	slices.SortFunc(list.Members, func(a, b api.Listing) int { return strings.Compare(a.Name, b.Name) })
 	return list
+}
+
+var roles = map[roster.Role]api.AdminRole{roster.RoleFull: api.AdminFull, roster.RoleAdmit: api.AdminAdmit}
+
+// Self describes a member that is down.
+func Self(r *roster.Roster, id identity.ID) api.Self {
+	m, _ := r.Member(id)
+	return api.Self{Member: Member(r, m), State: api.StateDown, Session: r.Session(), Domain: r.Domain(), Admin: roles[r.Role(id)]}
 }
 
 // Listing is Member, with all else that the roster says.

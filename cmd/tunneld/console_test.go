@@ -1,0 +1,49 @@
+package main
+
+import (
+	"io"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"tunneld/internal/feature/console"
+)
+
+func TestTheConsoleKeepsUpWithTheCommands(t *testing.T) {
+	root := (&app{stdout: &printer{w: io.Discard}, stderr: &printer{w: io.Discard}}).rootCommand()
+	forms := console.Flags()
+	for command, flags := range forms {
+		cmd, rest, err := root.Find(strings.Fields(command))
+		require.NoError(t, err)
+		require.Empty(t, rest, command)
+		for _, name := range flags {
+			assert.NotNil(t, cmd.Flags().Lookup(name), "%s --%s", command, name)
+		}
+	}
+
+	check := func(cmd *cobra.Command) {
+		command := strings.TrimPrefix(cmd.CommandPath(), "tunneld ")
+		require.Contains(t, forms, command)
+		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
+			assert.True(t, slices.Contains(forms[command], f.Name) || f.Name == "qr", "no form has %s --%s", command, f.Name)
+		})
+	}
+	for _, group := range root.Commands() {
+		if !slices.Contains([]string{"members", "invite", "guest", "users", "sso", "admins", "routes", "dns", "servers"}, group.Name()) {
+			continue
+		}
+		for _, cmd := range group.Commands() {
+			if cmd.Name() != "list" {
+				check(cmd)
+			}
+		}
+		if group.Name() == "invite" {
+			check(group)
+		}
+	}
+}
