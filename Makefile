@@ -47,7 +47,7 @@ endif
 # Go's test cache cannot see that e2e depends on the binary that it builds.
 # Lab tests mostly wait, so more of them run at once than there are CPUs.
 test:
-	@scripts/need ssh lab names
+	@scripts/need ssh lab names browser
 	@scripts/unpack
 	go test -count=1 -parallel=4 -timeout=15m $(ARGS) ./...
 
@@ -59,7 +59,7 @@ lint: $(GOLANGCI_LINT)
 
 demo:
 	@scripts/need lab demo
-	@go run ./internal/testing/demo
+	@go run ./internal/testing/demo $(ARGS)
 
 bench:
 	@scripts/need lab bench

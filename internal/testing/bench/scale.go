@@ -4,11 +4,16 @@ package main
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/cookiejar"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"tunneld/identity"
+	"tunneld/internal/api"
 	"tunneld/internal/session/roster"
 	"tunneld/internal/testing/lab"
 	"tunneld/internal/wire"
@@ -157,7 +162,30 @@ func (s *bigSession) measureJoin() *lab.Node {
 	start = time.Now()
 	n.Status()
 	figure("daemon: status --json", time.Since(start).Seconds(), "s")
+	s.measureConsole()
 	return n
+}
+
+// measureConsole times the slowest of the admin's pages that grow with the session, without a browser.
+func (s *bigSession) measureConsole() {
+	browser := s.host.Web()
+	browser.Jar, _ = cookiejar.New(nil)
+	link := lab.JSON[api.ConsoleLink](s.host.Host, "console").Link
+	defer s.host.Tunneld("console", "stop").Must()
+	home, _, _ := strings.Cut(link, "?")
+	var slowest time.Duration
+	for i, page := range []string{link, home + "machines", home + "machines?q=9&sort=-seen", home + "people", home + "paths", home + "this", home + "log"} {
+		start := time.Now()
+		resp, err := browser.Get(page) //nolint:noctx // The client has a timeout.
+		if err != nil || resp.StatusCode != http.StatusOK {
+			s.t.Fatalf("the console gave %v, %v", resp, err)
+		}
+		_, _ = io.Copy(io.Discard, resp.Body)
+		if resp.Body.Close(); i > 0 { // the first is the way in
+			slowest = max(slowest, time.Since(start))
+		}
+	}
+	figure("console: the slowest of six pages", slowest.Seconds(), "s")
 }
 
 func (s *bigSession) measureDaemon(n *lab.Node, r *roster.Roster, keys []identity.Key) {

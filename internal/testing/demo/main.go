@@ -6,6 +6,7 @@ package main
 
 import (
 	"cmp"
+	"flag"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -23,7 +24,13 @@ const network = `Three machines in network namespaces, 40 ms apart:
       desk --- home NAT ---+
 `
 
-func main() { lab.Program(demo) }
+func main() {
+	console := flag.Bool("console", false, "leave a small network up, and print the link to its web console")
+	if flag.Parse(); *console {
+		lab.Program(leaveUp)
+	}
+	lab.Program(demo)
+}
 
 func demo(t lab.T) {
 	fmt.Print(network)
