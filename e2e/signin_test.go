@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/netip"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -117,6 +118,13 @@ func TestSignInIsSetAndEnded(t *testing.T) {
 	made, job := lab.JSON[api.NewTrust](c.host.Host, append(trust, "--claim", "repository=acme/app")...), l.Host("job", lab.Home).Boot()
 	assertRefused(t, job.Tunneld("up", made.Invite), "add --token-file")
 	assert.Regexp(t, made.ID+` +open .*repository=acme/app +ci`, c.host.Tunneld("sso").Must())
+	pod := l.Host("pod", lab.Home)
+	waiter := pod.Boot("--invite-file", putFile(t, pod, "invite", made.Invite), "--token-file", putFile(t, pod, "token", ""))
+	l.Await("a word on the token's file", func() bool { return strings.Contains(waiter.Status().Waiting, "is empty") })
+	putFile(t, pod, "token", "a.b.c\n")
+	l.Await("the token to be judged", func() bool { return strings.Contains(waiter.Status().Waiting, "keeps trying") })
+	assert.Regexp(t, "the token", waiter.Status().Waiting)
+	assert.NotContains(t, waiter.Status().Waiting, "--token-file")
 	c.host.Tunneld("invite", "revoke", made.ID).Must()
 	assertRefused(t, job.Tunneld("up", made.Invite, "--token-file", "-").Input("a.b.c"), "revoked")
 
