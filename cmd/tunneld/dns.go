@@ -120,7 +120,7 @@ func dnsRows(list api.DNS) (rows []dnsRow, problems []string) {
 }
 
 func printDNS(p *printer, list api.DNS) {
-	p.line("Members are NAME.%s.", list.Domain)
+	p.line("Members are NAME.%s. Containers, guests and sites ask at %s.", list.Domain, list.NameServer)
 	rows, problems := dnsRows(list)
 	if len(rows) == 0 {
 		p.line("There are no records or forwards. `tunneld dns add NAME TARGET` makes a record.")

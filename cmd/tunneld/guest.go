@@ -79,6 +79,7 @@ func (a *app) showGuest(added api.Guest, key guest.PrivateKey, withQR bool) erro
 	config := guest.Profile{
 		Key: key, IPv4: added.IPv4, IPv6: added.IPv6,
 		Gateway: guest.PublicKey(added.GatewayKey), Endpoint: harmless(added.Endpoint), Networks: added.Networks,
+		NameServer: added.NameServer, Domain: harmless(added.Domain),
 	}.Text()
 	err := report(a, guestReport{added, config + "\n"}, func(p *printer, _ guestReport) {
 		p.write(config)

@@ -26,6 +26,9 @@ type Guest struct {
 	GatewayKey []byte         `json:"gateway_key"`
 	Endpoint   string         `json:"endpoint"`
 	Networks   []netip.Prefix `json:"networks"`
+	// NameServer and Domain are set if the gateway answers the guest's lookups.
+	NameServer netip.Addr `json:"name_server,omitzero"`
+	Domain     string     `json:"domain,omitempty"`
 	// Notices say in whole sentences from where the guest can connect.
 	Notices []string `json:"notices,omitempty"`
 }

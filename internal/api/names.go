@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"net/netip"
 	"time"
 )
 
@@ -22,6 +23,8 @@ type DNS struct {
 	Domain   string       `json:"domain"`
 	Records  []DNSRecord  `json:"records"`
 	Forwards []DNSForward `json:"forwards"`
+	// NameServer is where containers, guests and sites ask the member that they are behind.
+	NameServer netip.Addr `json:"name_server"`
 }
 
 // A DNSRecord is a name under the session's domain.

@@ -90,18 +90,19 @@ func (n *Node) assemble() error {
 	if err != nil {
 		return err
 	}
-	add(n, n.Routing)
-	n.Guests = add(n, guests.Start(guests.Config{
-		Roster: view, Signer: n.Authority, Raise: n.Authority.Raise, Key: n.key, Store: cfg.Store, Network: cfg.Network, Address: n.site.Given(),
-		Mux: t.Mux, Control: n.Control, Tunnel: tunnel, Userspace: cfg.Userspace, Filter: n.Access.Filter,
-		Counters: &cfg.Meter.Counters, Tasks: tasks, Log: log,
-	}))
+	tasks.Go(add(n, n.Routing).FollowHeirs)
 	n.Names = add(n, names.Start(names.Config{
 		Roster: view, Mux: t.Mux, Resolver: cfg.Resolver, Enabled: func() bool { return n.enabled(settings.DNS) },
 		Exit: &n.Routing.Exit, IsExitFor: n.Routing.IsExitFor, HasSubnets: n.Routing.HasSubnets, Lookup: cfg.Network.Resolve,
 		Online: n.Observer.WhoIsOnline, Route: router.Route, Rules: n.Access.Filter.Rules,
 		DialTunnel: cfg.DialTunnel, DialSelf: cfg.dialSelf, DialLAN: n.Routing.DialLAN,
 		Tasks: tasks, Log: log,
+	}))
+	sharer := add(n, names.Share(n.Names, n.Routing))
+	n.Guests = add(n, guests.Start(guests.Config{
+		Roster: view, Signer: n.Authority, Raise: n.Authority.Raise, Key: n.key, Store: cfg.Store, Network: cfg.Network, Address: n.site.Given(),
+		Mux: t.Mux, Control: n.Control, Tunnel: tunnel, Userspace: cfg.Userspace, Filter: n.Access.Filter,
+		Names: sharer, Counters: &cfg.Meter.Counters, Tasks: tasks, Log: log,
 	}))
 	n.Streams = &stream.Streams{Roster: view, Mux: t.Mux, OnOpen: n.Flows.Opened, OnDenial: n.Flows.Denied, Shuns: t.Shuns, Tasks: tasks}
 	n.Files = files.Start(n.Streams, n.Flows)

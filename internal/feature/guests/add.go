@@ -73,8 +73,13 @@ func (g *Service) Add(ctx context.Context, req api.GuestRequest) (api.Guest, err
 	if added.Listing, err = g.enrol(ctx, req, via, false); err != nil {
 		return api.Guest{}, err
 	}
-	if _, err := g.askGateway(ctx, via, &pb.GatewayQuery{Guest: added.ID[:]}); err != nil {
+	if terms, err = g.askGateway(ctx, via, &pb.GatewayQuery{Guest: added.ID[:]}); err != nil {
 		added.Notices = append(added.Notices, fmt.Sprintf("%s is added, but cannot connect yet: %v.", added.Name, err))
+	}
+	if terms.GetNames() {
+		added.NameServer, added.Domain = r.NameServer(), r.Domain()
+	} else {
+		added.Notices = append(added.Notices, fmt.Sprintf("The file names no DNS server, since %s does not answer as one; `tunneld doctor` there says why, unless it needs an upgrade.", via.Name))
 	}
 	return added, nil
 }
@@ -212,16 +217,18 @@ func (g *Service) gatewayTerms(ctx context.Context, query *pb.GatewayQuery) (*pb
 	port, err := g.choosePort(query.GetFirst(), uint16(query.GetPort()))
 	key := g.key().Public()
 	terms := &pb.GatewayTerms{WireguardKey: key[:], Port: uint32(port), Host: g.Address}
+	terms.Names = g.Names.AnswersAt(g.Roster.Current().NameServer())
 	if own := endpoint.Own(g.Network.Addrs()); terms.Host == "" && len(own) > 0 {
 		terms.Host = own[0].Host
 	}
 	return terms, err
 }
 
-// await returns once the roster has a guest, and the device knows of it.
+// await returns once the roster has a guest, and the device and the name server know of it.
 func (g *Service) await(ctx context.Context, id identity.ID) error {
 	if !ledger.Await(ctx, g.Roster, func(r *roster.Roster) bool { return r.Has(id) }) {
 		return ctx.Err()
 	}
+	g.Names.Update()
 	return g.update()
 }

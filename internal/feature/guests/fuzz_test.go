@@ -2,6 +2,7 @@ package guests
 
 import (
 	"math"
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,6 +14,11 @@ import (
 	"tunneld/mux"
 )
 
+type noNames struct{}
+
+func (noNames) Update()                   {}
+func (noNames) AnswersAt(netip.Addr) bool { return false }
+
 // FuzzGatewayQuery shows that a gateway gives its terms to the host alone, and only
 // for a query that is sound.
 func FuzzGatewayQuery(f *testing.F) {
@@ -20,7 +26,7 @@ func FuzzGatewayQuery(f *testing.F) {
 	gateway, other := s.Join("gateway"), s.Join("other")
 	g := Start(Config{
 		Roster: gateway.Roster, Key: gateway.Key, Store: gateway.Store(), Network: simnet.New(1).Host("gateway", simnet.Public),
-		Mux: gateway.Mux, Tasks: gateway.Tasks, Log: gateway.Log,
+		Mux: gateway.Mux, Names: noNames{}, Tasks: gateway.Tasks, Log: gateway.Log,
 	})
 	key := g.key().Public()
 	for _, query := range []*pb.GatewayQuery{{}, {First: true, Port: 7000}, {Port: 1 << 16}} {

@@ -41,6 +41,14 @@ const (
 
 var errUserspaceGateway = errors.New("a member in userspace mode cannot serve guests")
 
+// A NameServer answers guests' lookups.
+type NameServer interface {
+	// Update catches up with the roster.
+	Update()
+	// AnswersAt must not block.
+	AnswersAt(netip.Addr) bool
+}
+
 // Config is what a Service needs.
 type Config struct {
 	Roster ledger.View
@@ -59,6 +67,7 @@ type Config struct {
 	// Userspace says that the node has no interface, and so can serve no guest.
 	Userspace bool
 	Filter    *policy.Filter
+	Names     NameServer
 	Counters  *tally.Counters
 	Tasks     *task.Group
 	Log       *slog.Logger
@@ -154,15 +163,16 @@ func (g *Service) startLocked(port uint16) (err error) {
 		return errUserspaceGateway
 	}
 	g.device, err = guest.Start(guest.Config{
-		Key:      g.key(),
-		Network:  g.Network,
-		Port:     port,
-		Tunnel:   g.Tunnel,
-		Filter:   g.Filter,
-		Local:    func(addr netip.Addr) bool { return g.Filter.Rules().Carries(g.Roster.Self(), addr) },
-		Shook:    g.shook.Notify,
-		Counters: g.Counters,
-		Log:      g.Log,
+		Key:        g.key(),
+		Network:    g.Network,
+		Port:       port,
+		Tunnel:     g.Tunnel,
+		Filter:     g.Filter,
+		Local:      func(addr netip.Addr) bool { return g.Filter.Rules().Carries(g.Roster.Self(), addr) },
+		NameServer: g.Names.AnswersAt,
+		Shook:      g.shook.Notify,
+		Counters:   g.Counters,
+		Log:        g.Log,
 	})
 	if err != nil {
 		return fmt.Errorf("cannot listen on UDP port %d (%w); free it, and they come back by themselves", port, err)

@@ -114,7 +114,7 @@ func (s *Service) List() api.DNS {
 
 // List describes a session's own names.
 func List(r *roster.Roster) api.DNS {
-	list := api.DNS{Domain: r.Domain(), Records: []api.DNSRecord{}, Forwards: []api.DNSForward{}}
+	list := api.DNS{Domain: r.Domain(), NameServer: r.NameServer(), Records: []api.DNSRecord{}, Forwards: []api.DNSForward{}}
 	for _, name := range slices.Sorted(maps.Keys(r.Records())) {
 		record := api.DNSRecord{Name: name, Targets: roster.Spell(r.Records()[name])}
 		if meaning, _ := r.Meaning(name); meaning.IsZero() {

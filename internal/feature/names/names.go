@@ -34,6 +34,7 @@ const (
 
 // A Resolver is the machine's, as [resolver.System] describes.
 type Resolver interface {
+	Lender
 	Apply(context.Context, resolver.Plan) error
 	Divert(dns.Answerer) error
 	Restore() error

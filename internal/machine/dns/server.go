@@ -99,7 +99,7 @@ func (s *Server) serve(ctx context.Context, w wire.ResponseWriter, query *Msg, a
 		w.Close()
 		return
 	}
-	reply := Respond(ctx, query, answer)
+	reply := Respond(context.WithValue(ctx, askerKey{}, from.Addr().Unmap()), query, answer)
 	if w.RemoteAddr().Network() == "udp" {
 		size := wire.MinMsgSize
 		if opt := query.IsEdns0(); opt != nil {
@@ -109,6 +109,17 @@ func (s *Server) serve(ctx context.Context, w wire.ResponseWriter, query *Msg, a
 	}
 	_ = w.WriteMsg(reply) // the asker has left
 }
+
+type askerKey struct{}
+
+// Asker returns the source of the query that a [Server] has given ctx for.
+func Asker(ctx context.Context) netip.Addr {
+	addr, _ := ctx.Value(askerKey{}).(netip.Addr)
+	return addr
+}
+
+// Refuse returns the reply to a query that is not ours to answer.
+func Refuse(query *Msg) *Msg { return new(Msg).SetRcode(query, wire.RcodeRefused) }
 
 // Respond vets a query from outside, and always has a reply to it.
 func Respond(ctx context.Context, query *Msg, answer Answerer) *Msg {

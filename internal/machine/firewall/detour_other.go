@@ -3,6 +3,7 @@
 package firewall
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 )
@@ -18,6 +19,12 @@ func StandIn(netip.AddrPort) (*Detour, error) { return nil, errors.ErrUnsupporte
 
 // Divert needs Linux.
 func Divert(string, uint16) (*Detour, error) { return nil, errors.ErrUnsupported }
+
+// Lend needs Linux.
+func Lend(netip.Addr, uint16, []string) (*Detour, error) { return nil, errors.ErrUnsupported }
+
+// WatchBridges finds none.
+func WatchBridges(context.Context, func([]string)) error { return nil }
 
 // Intended knows of no servers.
 func (*Detour) Intended() []netip.Addr { return nil }

@@ -71,14 +71,13 @@ func diversion(iface string, port uint16, m machine) []chain {
 		containers = append(containers, all(b.passing(), accept))
 	}
 
-	var direct, astray []rule
-	redirect := all(loadPort(port), rule{&expr.Redir{RegisterProtoMin: register}})
+	var astray []rule
+	redirect := redirectTo(port)
 	for _, t := range transports {
 		own = append(own, all(toPort(t.proto, portDNS), redirect))
 		for _, kind := range []string{"bridge", "veth"} {
 			containers = append(containers, all(toPort(t.proto, portDNS), named(metaInputKind, kind), routedOnward(), redirect))
 		}
-		direct = append(direct, all(toPort(t.proto, port), redirected(), accept), all(toPort(t.proto, port), drop))
 		// A socket that is bound to an interface leaves by it even for 127.0.0.1.
 		astray = append(astray, all(toPort(t.proto, port), notNamed(expr.MetaKeyOIFNAME, "lo"), redirected(), drop))
 	}
@@ -86,9 +85,22 @@ func diversion(iface string, port uint16, m machine) []chain {
 	return []chain{
 		{"own", nftables.ChainTypeNAT, nftables.ChainHookOutput, afterOthers, own},
 		{"containers", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, afterOthers, containers},
-		{"direct", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter, direct},
+		onlyRedirected(port),
 		{"astray", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter, astray},
 	}
+}
+
+func redirectTo(port uint16) rule {
+	return all(loadPort(port), rule{&expr.Redir{RegisterProtoMin: register}})
+}
+
+// onlyRedirected keeps from a server's port whatever was addressed to it directly.
+func onlyRedirected(port uint16) chain {
+	var rules []rule
+	for _, t := range transports {
+		rules = append(rules, all(toPort(t.proto, port), redirected(), verdict(expr.VerdictAccept)), all(toPort(t.proto, port), verdict(expr.VerdictDrop)))
+	}
+	return chain{"direct", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter, rules}
 }
 
 // routedTo is `fib daddr oifname LINK`.

@@ -130,6 +130,10 @@ func (s *state) freeAddress() (uint32, error) {
 	return offset, nil
 }
 
+// NameServer returns the address, which no member has, at which containers, guests and
+// sites ask the member that they are behind.
+func (r *Roster) NameServer() netip.Addr { return r.ranges.v4.Addr() }
+
 // SetAddress gives a member one address, of either range, and the other that goes with it.
 func (r *Roster) SetAddress(key identity.Key, id identity.ID, addr netip.Addr, now time.Time) (*Roster, error) {
 	m, ok := r.Member(id)

@@ -87,7 +87,8 @@ type GatewayTerms struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	WireguardKey  []byte                 `protobuf:"bytes,1,opt,name=wireguard_key,json=wireguardKey,proto3" json:"wireguard_key,omitempty"`
 	Port          uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
-	Host          string                 `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"` // the member's best name or address
+	Host          string                 `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`    // the member's best name or address
+	Names         bool                   `protobuf:"varint,4,opt,name=names,proto3" json:"names,omitempty"` // it answers its guests' lookups
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -143,6 +144,13 @@ func (x *GatewayTerms) GetHost() string {
 	return ""
 }
 
+func (x *GatewayTerms) GetNames() bool {
+	if x != nil {
+		return x.Names
+	}
+	return false
+}
+
 var File_internal_wire_pb_guest_proto protoreflect.FileDescriptor
 
 const file_internal_wire_pb_guest_proto_rawDesc = "" +
@@ -151,11 +159,12 @@ const file_internal_wire_pb_guest_proto_rawDesc = "" +
 	"\fGatewayQuery\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\bR\x05first\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x14\n" +
-	"\x05guest\x18\x03 \x01(\fR\x05guest\"[\n" +
+	"\x05guest\x18\x03 \x01(\fR\x05guest\"q\n" +
 	"\fGatewayTerms\x12#\n" +
 	"\rwireguard_key\x18\x01 \x01(\fR\fwireguardKey\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x12\n" +
-	"\x04host\x18\x03 \x01(\tR\x04hostB\x1aZ\x18tunneld/internal/wire/pbb\x06proto3"
+	"\x04host\x18\x03 \x01(\tR\x04host\x12\x14\n" +
+	"\x05names\x18\x04 \x01(\bR\x05namesB\x1aZ\x18tunneld/internal/wire/pbb\x06proto3"
 
 var (
 	file_internal_wire_pb_guest_proto_rawDescOnce sync.Once

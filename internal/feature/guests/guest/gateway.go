@@ -54,6 +54,9 @@ type Config struct {
 	Filter  Filter
 	// Local reports whether an address is reached through the node's interface.
 	Local func(netip.Addr) bool
+	// NameServer reports whether the node answers guests' lookups at an address. It judges
+	// those itself, so they pass whatever the Filter would say.
+	NameServer func(netip.Addr) bool
 	// Shook is called when a handshake may have changed [Gateway.Contacts].
 	Shook    func()
 	Counters *tally.Counters

@@ -23,9 +23,10 @@ import (
 )
 
 var (
-	own    = netip.MustParseAddr("10.200.0.1")
-	member = netip.MustParseAddr("10.200.0.2")
-	phone  = Guest{ID: identity.ID{1}, Key: NewKey().Public(), IPv4: netip.MustParseAddr("10.200.0.3"), IPv6: netip.MustParseAddr("fd00::3")}
+	own        = netip.MustParseAddr("10.200.0.1")
+	member     = netip.MustParseAddr("10.200.0.2")
+	nameServer = netip.MustParseAddr("10.200.0.0")
+	phone      = Guest{ID: identity.ID{1}, Key: NewKey().Public(), IPv4: netip.MustParseAddr("10.200.0.3"), IPv6: netip.MustParseAddr("fd00::3")}
 )
 
 // A rig is a Gateway whose one guest never calls, and its Tunnel and Filter.
@@ -54,7 +55,7 @@ func simulate(t *testing.T, scenario func(*testing.T, *rig)) {
 		r.Gateway, err = Start(Config{
 			Key: NewKey(), Network: simnet.New(1).Host("gateway", simnet.Public), Port: 6110, Tunnel: r, Filter: r,
 			Local: func(addr netip.Addr) bool { return addr == own }, Shook: func() {},
-			Counters: &r.counters, Log: slog.New(slog.DiscardHandler),
+			NameServer: func(addr netip.Addr) bool { return addr == nameServer }, Counters: &r.counters, Log: slog.New(slog.DiscardHandler),
 		})
 		require.NoError(t, err)
 		defer r.Close()
@@ -89,6 +90,24 @@ func TestTheGatewayTakesOnlyWhatIsForItsGuests(t *testing.T) {
 		assert.False(t, r.Take(packet4(own, phone.IPv4, 100, 0), true))
 		assert.False(t, r.route(packet4(phone.IPv4, own, 100, 0)))
 		assert.Empty(t, r.Contacts())
+	})
+}
+
+func TestOnlyLookupsPassToAndFromTheNameServer(t *testing.T) {
+	udp := func(src, dst netip.Addr, from, to uint16, flags uint8) []byte {
+		p := packet4(src, dst, 100, flags)
+		p[9] = uint8(header.UDPProtocolNumber)
+		header.UDP(p.Payload()).Encode(&header.UDPFields{SrcPort: from, DstPort: to})
+		return p
+	}
+	simulate(t, func(t *testing.T, r *rig) {
+		assert.True(t, r.route(udp(phone.IPv4, nameServer, 9, 53, 0)))
+		assert.False(t, r.route(udp(phone.IPv4, nameServer, 53, 9, 0)))
+		assert.False(t, r.route(udp(phone.IPv4, nameServer, 9, 53, header.IPv4FlagMoreFragments)))
+		r.Take(udp(nameServer, phone.IPv4, 53, 9, 0), true)
+		assert.Zero(t, r.dropped(tally.ForgedSource))
+		r.Take(udp(nameServer, phone.IPv4, 9, 53, 0), true)
+		assert.Equal(t, 1, r.dropped(tally.ForgedSource))
 	})
 }
 

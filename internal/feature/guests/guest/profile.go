@@ -55,6 +55,9 @@ type Profile struct {
 	Gateway    PublicKey
 	Endpoint   string // host:port
 	Networks   []netip.Prefix
+	// NameServer, if valid, takes the app's lookups, and Domain is then searched.
+	NameServer netip.Addr
+	Domain     string
 }
 
 // Text returns the profile in wg-quick's format, private key and all, without a
@@ -64,14 +67,18 @@ func (p Profile) Text() string {
 	for i, network := range p.Networks {
 		networks[i] = network.String()
 	}
+	names := ""
+	if p.NameServer.IsValid() {
+		names = fmt.Sprintf("DNS = %s, %s\n", p.NameServer, p.Domain)
+	}
 	return fmt.Sprintf(`[Interface]
 PrivateKey = %s
 Address = %s/32, %s/128
 MTU = %d
-
+%s
 [Peer]
 PublicKey = %s
 Endpoint = %s
 AllowedIPs = %s
-PersistentKeepalive = %d`, base64.StdEncoding.EncodeToString(p.Key.secret[:]), p.IPv4, p.IPv6, MTU, p.Gateway, p.Endpoint, strings.Join(networks, ", "), keepalive)
+PersistentKeepalive = %d`, base64.StdEncoding.EncodeToString(p.Key.secret[:]), p.IPv4, p.IPv6, MTU, names, p.Gateway, p.Endpoint, strings.Join(networks, ", "), keepalive)
 }

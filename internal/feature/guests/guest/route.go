@@ -17,6 +17,8 @@ func (g *Gateway) Take(packet []byte, local bool) bool {
 	switch {
 	case to == nil:
 		return false
+	case local && g.cfg.NameServer(src) && hasDNSPort(packet, sourcePort) && len(packet) <= MTU:
+		g.enqueue(g.toGuests, packet)
 	case local && !g.cfg.Local(src):
 		g.cfg.Counters.Drop(tally.ForgedSource, 1)
 	case len(packet) >= wire.MinTrain:
@@ -46,6 +48,9 @@ func (g *Gateway) route(packet []byte) (local bool) {
 	from := guests[src]
 	if from == nil {
 		return false
+	}
+	if g.cfg.NameServer(dst) && hasDNSPort(packet, destinationPort) {
+		return true
 	}
 	if !g.cfg.Filter.Inbound(from.ID, packet) {
 		if reset := g.cfg.Filter.Reset(from.ID, packet); reset != nil {
