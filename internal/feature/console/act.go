@@ -203,7 +203,7 @@ func runAction(v *visit) error {
 		reason, _, _ := strings.Cut(strings.TrimPrefix(out.Stderr, "tunneld: "), "\nRun `tunneld")
 		return v.showForm(http.StatusUnprocessableEntity, a, reason)
 	}
-	done := outcome{Command: a.Command(v.Form), Text: strings.TrimSpace(out.Stdout + "\n" + out.Stderr)}
+	done := newOutcome(a.Command(v.Form), out.Stdout+out.Stderr)
 	if a.file != "" {
 		done.Text, done.File, done.FileName = strings.TrimSpace(out.Stderr), out.Stdout, v.Form.Get(a.file)+".conf"
 	}
@@ -217,17 +217,22 @@ func (v *visit) finish(page string, done outcome) error {
 
 // An outcome is what an action printed. It may hold a secret, so it is shown once.
 type outcome struct {
-	Command, Text  string
-	File, FileName string
+	Command, Text, Invite string
+	File, FileName        string
 }
 
-// Invite returns the invite in the text, if there is one.
-func (o *outcome) Invite() string {
-	words := strings.Fields(o.Text)
-	if i := slices.IndexFunc(words, func(word string) bool { return strings.HasPrefix(word, string(armor.Invite)) }); i >= 0 {
-		return words[i]
+// newOutcome sets an invite that has a line to itself apart from the rest.
+func newOutcome(command, printed string) outcome {
+	o := outcome{Command: command}
+	for line := range strings.Lines(printed) {
+		if word := strings.TrimSpace(line); strings.HasPrefix(word, string(armor.Invite)) {
+			o.Invite = word
+		} else {
+			o.Text += line
+		}
 	}
-	return ""
+	o.Text = strings.TrimSpace(o.Text)
+	return o
 }
 
 const outcomeLife = time.Minute

@@ -35,7 +35,7 @@ func (p pathRow) LabelY() int {
 }
 
 // Middle returns where on that line its round trip is written.
-func (p pathRow) Middle() string { return fmt.Sprint(p.X*6/10, p.Y*6/10+4) }
+func (p pathRow) Middle() string { return fmt.Sprint(p.X*62/100, p.Y*62/100+4) }
 
 func showPaths(v *visit) error {
 	v.Section = "paths"

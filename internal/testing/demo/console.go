@@ -20,7 +20,7 @@ const (
 	echoPort    = 5432
 )
 
-const companyPolicy = `# Everyone reaches the web servers. Only they and the admins reach the database.
+const companyPolicy = `# Everyone reaches the web servers.
 [[allow]]
 from = ["*"]
 to = ["tag:web"]
@@ -39,7 +39,8 @@ ports = ["*"]
 [[test]]
 from = "laptop"
 to = "db-1"
-deny = ["tcp:5432"]
+port = "tcp:5432"
+expect = "deny"
 `
 
 // leaveUp makes a small company's network, and lends its console to this machine's loopback.
