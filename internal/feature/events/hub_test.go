@@ -57,7 +57,8 @@ func TestASlowReaderIsToldAndHoldsUpNobody(t *testing.T) {
 func TestNothingIsWatchedWithoutAReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var looks atomic.Int32
-		for range flapping(&looks).Follow(t.Context()) {
+		for _, err := range flapping(&looks).Follow(t.Context()) {
+			require.NoError(t, err)
 			break
 		}
 		time.Sleep(time.Minute)
