@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"tunneld/internal/api"
+	"tunneld/internal/base/datagram"
 )
 
 // A Conn is a stream through the daemon to a peer. Read returns [io.EOF] once the
@@ -22,6 +23,16 @@ type Conn interface {
 func (c Client) Dial(ctx context.Context, req DialRequest) (Conn, error) {
 	conn, _, err := open(ctx, c, api.Dial, req)
 	return conn, err
+}
+
+// DialUDP opens a flow to a UDP port of a member. Each Read and Write moves one datagram.
+// After two minutes of silence Read returns [io.EOF].
+func (c Client) DialUDP(ctx context.Context, req DialRequest) (net.Conn, error) {
+	conn, _, err := open(ctx, c, api.DialUDP, req)
+	if err != nil {
+		return nil, err
+	}
+	return datagram.Framed{Conn: conn}, nil
 }
 
 // Send opens a transfer to a peer that waits in Receive. `tunneld receive` expects

@@ -130,7 +130,6 @@ func TestAnOrdinaryUserJoinsInUserspace(t *testing.T) {
 	assertSOCKSReply(t, h, "localhost", 4)
 	assertSOCKSReply(t, h, "127.0.0.1", 3)
 	assertSOCKSReply(t, h, h.Addr.String(), 3)
-	assertRefused(t, tunneld("routes", "offer", "192.168.7.0/24"), "needs a network interface")
 	assert.Equal(t, before, h.NetworkState())
 
 	nas.Daemon.Kill()

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -134,11 +133,7 @@ func (m *Member) dial(ctx context.Context, network, address string) (net.Conn, e
 }
 
 func (m *Member) dialUDP(r *running, to netip.AddrPort) (net.Conn, error) {
-	service, err := policy.ParseService("udp:" + strconv.Itoa(int(to.Port())))
-	if err != nil {
-		return nil, err
-	}
-	if _, err := r.Forward.Via(to.Addr(), service); err != nil {
+	if _, err := r.Forward.Via(to.Addr(), policy.UDP(to.Port())); err != nil {
 		return nil, err
 	}
 	return m.stack.DialUDP(to)

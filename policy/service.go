@@ -29,6 +29,9 @@ type Service struct {
 // TCP is a TCP port, whether packets or a stream reach it.
 func TCP(port uint16) Service { return Service{protoTCP, port} }
 
+// UDP is the service at a UDP port.
+func UDP(port uint16) Service { return Service{protoUDP, port} }
+
 // Files is the receiving of files.
 func Files() Service { return Service{protocol: protoFiles} }
 

@@ -90,6 +90,9 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 		if err := a.instance.configure(&config, cmd.Flags()); err != nil {
 			return err
 		}
+		if config.SocksPassword, err = a.socksPassword(cmd); err != nil {
+			return err
+		}
 		if !a.userspace {
 			config.Machine = config.Machine.WithNames(config.StateDir, config.Interface)
 		} else if err := a.configureUserspace(&config, cmd.Flags()); err != nil {

@@ -53,7 +53,7 @@ func (a *app) fillFlags(cmd *cobra.Command) (unknown []string, err error) {
 }
 
 func (a *app) fillFromVariables(flags *pflag.FlagSet, keys daemonKeys) (unknown []string, err error) {
-	known := []string{"TUNNELD_SOCKET", "TUNNELD_STATE_DIR"}
+	known := []string{"TUNNELD_SOCKET", "TUNNELD_STATE_DIR", socksPasswordVariable}
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		name := variablePrefix + strings.ToUpper(strings.ReplaceAll(key, "-", "_"))
 		known = append(known, name)

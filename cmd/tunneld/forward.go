@@ -25,62 +25,63 @@ import (
 const acceptPause = time.Second
 
 func (a *app) forwardCommand() *cobra.Command {
-	var listen string
-	var target api.DialRequest
+	var f forwarding
 	return &cobra.Command{
 		Use:   "forward LISTEN PEER:PORT",
-		Short: "Make a local TCP port reach a member's port",
+		Short: "Make a local port reach a member's port",
 		Long: `Listen on a local TCP port, and carry each connection to a port of a member, until
-interrupted. LISTEN is ADDRESS:PORT, or a bare port for loopback alone.
+interrupted. LISTEN is ADDRESS:PORT, or a bare port for loopback alone. With udp:
+before it, datagrams are carried instead.
 
 The policy applies as it does to packets. A service that listens only on the
 member's loopback is not reached.`,
 		Example: `  tunneld forward 5432 db1:5432
+  tunneld forward udp:5353 nas:53
   tunneld forward 0.0.0.0:8080 nas:80    # for this machine's neighbours too`,
 		Args: takes("LISTEN", "PEER:PORT"),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
-			if listen = strings.TrimSpace(args[0]); !strings.Contains(listen, ":") {
-				listen = "127.0.0.1:" + listen
+			if f.Listen, f.UDP = cutProtocol(args[0]); !strings.Contains(f.Listen, ":") {
+				f.Listen = "127.0.0.1:" + f.Listen
 			}
-			_, port, _ := net.SplitHostPort(listen)
+			_, port, _ := net.SplitHostPort(f.Listen)
 			if _, err := parsePort(port); err != nil && port != "0" {
 				return fmt.Errorf("%q is neither a port nor an ADDRESS:PORT such as 127.0.0.1:8080", args[0])
 			}
-			target.Peer, port, _ = net.SplitHostPort(strings.TrimSpace(args[1]))
-			if target.Port, err = parsePort(port); err != nil || target.Peer == "" {
+			f.Peer, port, _ = net.SplitHostPort(strings.TrimSpace(args[1]))
+			if f.Port, err = parsePort(port); err != nil || f.Peer == "" {
 				return fmt.Errorf("%q is not a PEER:PORT such as nas:80", args[1])
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.forward(cmd.Context(), listen, target) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.forward(cmd.Context(), f) },
 	}
 }
 
 type forwarding struct {
 	Listen string `json:"listen"`
 	api.DialRequest
+	UDP bool `json:"udp,omitempty"`
 }
 
-func (a *app) forward(ctx context.Context, listen string, target api.DialRequest) error {
-	if _, err := api.FindPeer.Call(ctx, a.client(), api.PingRequest{Peer: target.Peer}); err != nil {
-		return err
+// network keeps 0.0.0.0 from taking in IPv6 too.
+func (f forwarding) network(protocol string) string {
+	if address, _ := netip.ParseAddrPort(f.Listen); address.Addr().Is4() {
+		return protocol + "4"
 	}
-	network := "tcp"
-	if address, _ := netip.ParseAddrPort(listen); address.Addr().Is4() { // or 0.0.0.0 would take in IPv6 too
-		network = "tcp4"
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, network, listen)
-	if err != nil {
-		return fmt.Errorf("%w; choose another LISTEN", err)
-	}
-	defer listener.Close()
-	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	if err := report(a, forwarding{listener.Addr().String(), target}, func(p *printer, f forwarding) {
-		p.line("Forwarding %s to port %d of %s. Stop with Ctrl-C.", f.Listen, f.Port, f.Peer)
-	}); err != nil {
-		return err
-	}
+	return protocol
+}
 
+func (a *app) reportForwarding(f forwarding, at net.Addr) error {
+	f.Listen = at.String()
+	return report(a, f, func(p *printer, f forwarding) {
+		p.line("Forwarding %s to port %s of %s. Stop with Ctrl-C.", f.Listen, portText(f.Port, f.UDP), f.Peer)
+	})
+}
+
+func (a *app) forward(ctx context.Context, f forwarding) error {
+	if _, err := api.FindPeer.Call(ctx, a.client(), api.PingRequest{Peer: f.Peer}); err != nil {
+		return err
+	}
 	var printing sync.Mutex
 	complain := func(err error) {
 		printing.Lock()
@@ -89,6 +90,22 @@ func (a *app) forward(ctx context.Context, listen string, target api.DialRequest
 			a.stderr.line("%s%v", errorPrefix, err)
 		}
 	}
+	if f.UDP {
+		return a.forwardUDP(ctx, f, complain)
+	}
+	return a.forwardTCP(ctx, f, complain)
+}
+
+func (a *app) forwardTCP(ctx context.Context, f forwarding, complain func(error)) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, f.network("tcp"), f.Listen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another LISTEN", err)
+	}
+	defer listener.Close()
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	if err := a.reportForwarding(f, listener.Addr()); err != nil {
+		return err
+	}
 	var carrying sync.WaitGroup
 	defer carrying.Wait()
 	for ctx.Err() == nil {
@@ -96,7 +113,7 @@ func (a *app) forward(ctx context.Context, listen string, target api.DialRequest
 			complain(err)
 			task.Sleep(ctx, acceptPause)
 		} else {
-			carrying.Go(func() { complain(a.carry(ctx, conn.(*net.TCPConn), target)) })
+			carrying.Go(func() { complain(a.carry(ctx, conn.(*net.TCPConn), f.DialRequest)) })
 		}
 	}
 	return nil

@@ -45,7 +45,7 @@ With no invite and no --host, resume the session that this machine is in.
 
 With --userspace, the daemon needs no root and makes no interface. An ordinary
 user's daemon lives in that user's own folder, where later commands find it.
---socks gives apps a proxy into the session, and is remembered.`
+--socks gives apps a proxy into the session, and is remembered with its password.`
 
 func (a *app) upCommand() *cobra.Command {
 	var (
@@ -79,6 +79,9 @@ func (a *app) upCommand() *cobra.Command {
 			if err == nil && cmd.Flags().Changed("token-file") {
 				req.Token, err = a.readToken(cmd.Context(), tokenFile)
 			}
+			if err == nil && cmd.Flags().Changed("socks") {
+				proxy.Password, err = a.socksPassword(cmd)
+			}
 			if err != nil {
 				return err
 			}
@@ -86,7 +89,7 @@ func (a *app) upCommand() *cobra.Command {
 				return err
 			}
 			if cmd.Flags().Changed("socks") {
-				if _, err := api.SetProxy.Call(cmd.Context(), a.client(), proxy); err != nil {
+				if err := a.setProxy(cmd, proxy); err != nil {
 					return err
 				}
 			}
@@ -132,6 +135,8 @@ func checkUp(cmd *cobra.Command, args []string, host bool, options api.HostOptio
 		return errors.New("--token-file needs an invite, the one that `tunneld sso trust` printed")
 	case token.Value.String() == "-" && args[0] == "-":
 		return errors.New("stdin can hold the invite or the token, but not both")
+	case cmd.Flags().Changed(socksPasswordFlag) && !cmd.Flags().Changed("socks"):
+		return errors.New("--socks-password-file needs --socks")
 	case outside && options.Direct:
 		return errors.New("--direct means no rendezvous, so it cannot go with --rendezvous")
 	case outside && len(args) > 0:

@@ -24,10 +24,11 @@ import (
 
 const userspaceInterface = "userspace"
 
-// userspaceFlags gives cmd --userspace and --socks.
+// userspaceFlags gives cmd --userspace, and the flags of the proxy.
 func (a *app) userspaceFlags(cmd *cobra.Command, socks *netip.AddrPort) {
 	cmd.Flags().BoolVar(&a.userspace, "userspace", false, "run without root and without a network interface")
-	cmd.Flags().Var(parsed(socks, "", parseSocks), "socks", "serve SOCKS5 and HTTP CONNECT at this `address`, such as 127.0.0.1:1080, or off")
+	cmd.Flags().Var(parsed(socks, "", parseSocks), "socks", "serve a SOCKS5 and HTTP proxy at this `address`, such as 127.0.0.1:1080, or off")
+	cmd.Flags().String(socksPasswordFlag, "", "`file` with a password for the proxy to ask for (default $"+socksPasswordVariable+")")
 }
 
 // parseSocks keeps a port alone on loopback. It gives zero for "off".
@@ -203,7 +204,7 @@ func (a *app) confirmed(ctx context.Context) (bool, error) {
 // modeLines says how apps get into the tunnel, where that is not by an interface alone.
 func modeLines(status api.Status) (lines []string) {
 	if status.Socks.IsValid() {
-		lines = append(lines, fmt.Sprintf("Apps reach members through the proxy socks5h://%s, which also takes HTTP CONNECT.", status.Socks))
+		lines = append(lines, fmt.Sprintf("Apps reach members through the proxy socks5h://%s, which is an HTTP proxy too.", status.Socks))
 	} else if status.Userspace {
 		lines = append(lines, "There is no interface, so apps here need `tunneld forward`, or a proxy: `tunneld up --socks 1080`.")
 	}

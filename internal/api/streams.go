@@ -16,13 +16,14 @@ const (
 // The routes of streams.
 var (
 	Dial         = StreamRoute[DialRequest, None]{"/v1/streams/dial"}
+	DialUDP      = StreamRoute[DialRequest, None]{"/v1/streams/dial-udp"}
 	Send         = StreamRoute[SendRequest, Partner]{"/v1/streams/send"}
 	Receive      = StreamRoute[ReceiveRequest, Partner]{"/v1/streams/receive"}
 	FindPeer     = Route[PingRequest, Member]{http.MethodPost, "/v1/streams/peer", Anyone, 10 * time.Second}
 	CheckReceive = Route[ReceiveRequest, Place]{http.MethodPost, "/v1/streams/place", Anyone, 10 * time.Second}
 )
 
-// DialRequest names a TCP port of a member.
+// DialRequest names a port of a member.
 type DialRequest struct {
 	Peer string `json:"peer"`
 	Port uint16 `json:"port"`

@@ -24,17 +24,18 @@ import (
 
 // Config describes a daemon.
 type Config struct {
-	Version    string // of the program, for the roster
-	Socket     string
-	StateDir   string
-	Interface  string
-	Port       uint16
-	ServerPort uint16         // see node.Config
-	Metrics    string         // the TCP address to serve them at, if any
-	Socks      netip.AddrPort // if set, serves the proxy here in place of the stored address
-	Machine    Machine
-	Log        *slog.Logger
-	Level      *slog.LevelVar // of Log; may be nil
+	Version       string // of the program, for the roster
+	Socket        string
+	StateDir      string
+	Interface     string
+	Port          uint16
+	ServerPort    uint16         // see node.Config
+	Metrics       string         // the TCP address to serve them at, if any
+	Socks         netip.AddrPort // if set, serves the proxy here in place of the stored address
+	SocksPassword string         // likewise, in place of the stored password
+	Machine       Machine
+	Log           *slog.Logger
+	Level         *slog.LevelVar // of Log; may be nil
 	// Overrides beat the stored settings until `tunneld set` changes them.
 	Overrides settings.Values
 	Setup     Setup

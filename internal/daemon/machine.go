@@ -13,7 +13,9 @@ import (
 
 	"tunneld/internal/feature/names"
 	"tunneld/internal/feature/routing"
+	"tunneld/internal/machine/dns"
 	"tunneld/internal/machine/portmap"
+	"tunneld/internal/machine/resolver"
 	"tunneld/internal/machine/underlay"
 	"tunneld/internal/machine/userspace"
 	"tunneld/internal/machine/websock"
@@ -32,6 +34,7 @@ type Machine struct {
 	Kernel        func(iface string) routing.Kernel // nil leaves routes and the firewall alone
 	DefaultRoute  func() portmap.Route              // nil turns port mapping off
 	Resolver      names.Resolver                    // nil turns names off; see WithNames
+	Upstream      dns.Answerer                      // asks the machine's own name servers
 	Stack         *userspace.Stack                  // in place of an interface; see InUserspace
 }
 
@@ -45,6 +48,7 @@ func System(offloads Offloads) Machine {
 	return Machine{
 		Network:       underlay.System(underlay.Options{NoGSO: offloads.NoGSO, NoGRO: offloads.NoGRO}),
 		Proxy:         websock.ProxyFrom(os.Getenv),
+		Upstream:      resolver.New(resolver.Path, "", "").Forward,
 		CheckDevice:   tun.Check,
 		LocalNetworks: tun.LocalNetworks,
 		Kernel:        SystemKernel,
@@ -73,6 +77,7 @@ func (d *daemon) nodeConfig() node.Config {
 		DefaultRoute:  d.Machine.DefaultRoute,
 		DialTunnel:    d.dialInterface,
 		Resolver:      d.Machine.Resolver,
+		Upstream:      d.Machine.Upstream,
 		Software:      roster.Software{Version: d.Version},
 		Settings:      d.settings(),
 		Log:           d.Log,

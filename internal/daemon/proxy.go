@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,9 +16,9 @@ import (
 	"tunneld/internal/session/store"
 )
 
-// A proxyServer serves SOCKS5 and HTTP CONNECT, whether or not the node is up.
+// A proxyServer serves SOCKS5 and HTTP, whether or not the node is up.
 type proxyServer struct {
-	address netip.AddrPort
+	store.Proxy
 	stop    func()
 	trouble error // why the stored address is not served
 }
@@ -25,42 +26,45 @@ type proxyServer struct {
 // startProxy fails over a flag's address. Over a stored one the daemon runs on,
 // since only a running daemon can be given another.
 func (d *daemon) startProxy(prefs store.Prefs) error {
-	if d.Socks.IsValid() {
-		return d.moveProxy(d.Socks, prefs)
-	}
-	if err := d.moveProxy(prefs.Socks, prefs); err != nil {
+	stored := prefs.Proxy()
+	err := d.moveProxy(store.Proxy{Address: cmp.Or(d.Socks, stored.Address), Password: cmp.Or(d.SocksPassword, stored.Password)}, prefs)
+	if err != nil && !d.Socks.IsValid() {
 		d.Log.Warn("no proxy", "reason", err)
 		d.proxy.Store(&proxyServer{stop: func() {}, trouble: err})
+		return nil
 	}
-	return nil
+	return err
 }
 
 func (d *daemon) setProxy(_ context.Context, req api.Proxy) (api.Proxy, error) {
 	prefs, err := d.store.Prefs()
-	if err == nil {
-		err = d.moveProxy(req.Address, prefs)
-	}
 	if err != nil {
 		return api.Proxy{}, err
 	}
-	return req, d.store.UpdatePrefs(func(p *store.Prefs) { p.Socks = req.Address })
+	next := store.Proxy{Address: req.Address, Password: cmp.Or(req.Password, d.servedProxy().Password, d.SocksPassword, prefs.Proxy().Password)}
+	if err := d.moveProxy(next, prefs); err != nil {
+		return api.Proxy{}, err
+	}
+	return api.Proxy{Address: next.Address, Protected: d.servedProxy().Password != ""}, d.store.UpdatePrefs(func(p *store.Prefs) { p.SetProxy(next) })
 }
 
-// moveProxy serves at address from now on, or nowhere if it is zero. If that
-// fails, the proxy stays where it was.
-func (d *daemon) moveProxy(address netip.AddrPort, prefs store.Prefs) error {
-	if !address.IsValid() {
+// moveProxy serves next from now on, or nothing if its address is zero. If that
+// fails, the proxy stays as it was.
+func (d *daemon) moveProxy(next store.Proxy, prefs store.Prefs) error {
+	address, last := next.Address, d.servedProxy()
+	switch {
+	case len(next.Password) > proxy.MaxPassword:
+		return api.Errorf(api.CodeInvalid, "the proxy's password is longer than the %d bytes that SOCKS5 can carry; choose a shorter one", proxy.MaxPassword)
+	case !address.IsValid():
 		d.stopProxy()
 		return nil
-	}
-	last := d.proxyAddress()
-	if address == last {
+	case next == last:
 		return nil
 	}
 	if err := checkProxyHidden(prefs.Exposed, address); err != nil {
 		return err
 	}
-	if last.Port() == address.Port() { // the two may not be able to share it
+	if last.Address.Port() == address.Port() { // the two may not be able to share it
 		d.stopProxy()
 	}
 	network := "tcp"
@@ -73,19 +77,24 @@ func (d *daemon) moveProxy(address netip.AddrPort, prefs store.Prefs) error {
 		return errors.Join(err, d.moveProxy(last, prefs))
 	}
 	d.stopProxy()
-	d.serveProxy(address, listener)
+	d.serveProxy(next, listener)
 	return nil
 }
 
-func (d *daemon) serveProxy(address netip.AddrPort, listener net.Listener) {
-	if !address.Addr().IsLoopback() {
-		d.Log.Warn("the proxy has no password, so whoever reaches it can act as this member", "address", address)
+func (d *daemon) serveProxy(served store.Proxy, listener net.Listener) {
+	if isOpen(served) {
+		d.Log.Warn("the proxy has no password, so whoever reaches it can act as this member", "address", served.Address)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
-	serving.Go(func() { proxy.Serve(ctx, listener, d.reach, d.Log) })
-	d.proxy.Store(&proxyServer{address: address, stop: func() { cancel(); serving.Wait() }})
+	serving.Go(func() {
+		proxy.Serve(ctx, listener, proxy.Config{Dial: d.reach, DialUDP: d.reachUDP, Password: served.Password, Log: d.Log})
+	})
+	d.proxy.Store(&proxyServer{Proxy: served, stop: func() { cancel(); serving.Wait() }})
 }
+
+// isOpen reports whether other machines can use a proxy with no password.
+func isOpen(p store.Proxy) bool { return p.Password == "" && !p.Address.Addr().IsLoopback() }
 
 func (d *daemon) stopProxy() {
 	if p := d.proxy.Swap(nil); p != nil {
@@ -93,23 +102,29 @@ func (d *daemon) stopProxy() {
 	}
 }
 
-func (d *daemon) proxyAddress() netip.AddrPort {
+func (d *daemon) servedProxy() store.Proxy {
 	if p := d.proxy.Load(); p != nil {
-		return p.address
+		return p.Proxy
 	}
-	return netip.AddrPort{}
+	return store.Proxy{}
 }
+
+func (d *daemon) proxyAddress() netip.AddrPort { return d.servedProxy().Address }
 
 func (d *daemon) reach(ctx context.Context, host string, port uint16) (splice.Conn, error) {
 	n := d.current().node
 	if n == nil {
 		return nil, fmt.Errorf("%w: %w", syscall.ENETUNREACH, errDown)
 	}
-	if stack := d.Machine.Stack; stack != nil {
-		return n.Forward.Reach(ctx, stack.Dial, host, port)
+	return n.Forward.Reach(ctx, n.Dialer("tcp"), host, port)
+}
+
+func (d *daemon) reachUDP(ctx context.Context, host string, port uint16) (net.Conn, error) {
+	n := d.current().node
+	if n == nil {
+		return nil, errDown
 	}
-	dial := func(ctx context.Context, to netip.AddrPort) (net.Conn, error) { return d.dialInterface(ctx, "tcp", to) }
-	return n.Forward.Reach(ctx, dial, host, port)
+	return n.Forward.ReachUDP(ctx, n.Dialer("udp"), host, port)
 }
 
 // dialInterface leaves by the tunnel even where a route of the machine's is better.
@@ -125,9 +140,9 @@ func (d *daemon) reportMode(report *api.Status) {
 	case p == nil:
 	case p.trouble != nil:
 		report.Notices = append(report.Notices, fmt.Sprintf("There is no proxy: %v.", p.trouble))
-	case !p.address.Addr().IsLoopback():
+	case isOpen(p.Proxy):
 		report.Notices = append(report.Notices, fmt.Sprintf(
-			"The proxy has no password, so whoever reaches %s can act as this member. `tunneld up --socks %d` keeps it on loopback.",
-			p.address, p.address.Port()))
+			"The proxy has no password, so whoever reaches %s can act as this member. `tunneld up --socks %d` keeps it on loopback, and --socks-password-file gives it one.",
+			p.Address, p.Address.Port()))
 	}
 }

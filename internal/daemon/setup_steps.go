@@ -94,7 +94,7 @@ func (d *daemon) retractSetup(ctx context.Context) error {
 
 func (d *daemon) retractPorts(ctx context.Context, was, now []store.Exposure) (err error) {
 	open, _ := d.listExposed(ctx, api.None{}) // none, on a machine with an interface
-	for _, e := range open.Ports {
+	for _, e := range slices.Concat(open.Ports, open.UDPPorts) {
 		if err == nil && slices.Contains(was, store.Exposure(e)) && !slices.Contains(now, store.Exposure(e)) {
 			_, err = d.editExposed(unexpose)(ctx, e)
 		}

@@ -16,12 +16,21 @@ import (
 // firstPerson is the lowest user ID that Linux systems give to people.
 const firstPerson = 1000
 
+var errNoPort = api.Errorf(api.CodeInvalid, "a port is a number from 1 to 65535")
+
 func (d *daemon) handleStreams(l *api.Listener) {
 	api.Dial.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.DialRequest) (*stream.Conn, api.None, error) {
 		if req.Port == 0 {
-			return nil, api.None{}, api.Errorf(api.CodeInvalid, "a port is a number from 1 to 65535")
+			return nil, api.None{}, errNoPort
 		}
 		conn, err := n.Forward.Dial(ctx, req.Peer, req.Port)
+		return conn, api.None{}, err
+	}))
+	api.DialUDP.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.DialRequest) (splice.Conn, api.None, error) {
+		if req.Port == 0 {
+			return nil, api.None{}, errNoPort
+		}
+		conn, err := n.Forward.DialUDP(ctx, n.Dialer("udp"), api.CallerOf(ctx).UID, req.Peer, req.Port)
 		return conn, api.None{}, err
 	}))
 	api.Send.Handle(l, streamed(d, func(ctx context.Context, n *node.Node, req api.SendRequest) (*stream.Conn, api.Partner, error) {
@@ -43,7 +52,7 @@ func (d *daemon) handleStreams(l *api.Listener) {
 }
 
 // streamed is withNode for a route that opens a stream.
-func streamed[Req, Resp any](d *daemon, open func(context.Context, *node.Node, Req) (*stream.Conn, Resp, error),
+func streamed[Req, Resp any, Conn splice.Conn](d *daemon, open func(context.Context, *node.Node, Req) (Conn, Resp, error),
 ) func(context.Context, Req) (splice.Conn, Resp, error) {
 	return func(ctx context.Context, req Req) (conn splice.Conn, resp Resp, err error) {
 		resp, err = withNode(d, func(ctx context.Context, n *node.Node, req Req) (resp Resp, err error) {

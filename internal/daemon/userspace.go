@@ -13,7 +13,7 @@ import (
 	"tunneld/internal/session/store"
 )
 
-// maxExposed is how many ports a member may expose.
+// maxExposed is how many ports a member may expose, for each of TCP and UDP.
 const maxExposed = 256
 
 var errHasInterface = errors.New("there is no need to expose a port here: this daemon has a network interface, " +
@@ -26,6 +26,7 @@ func (m Machine) InUserspace() Machine {
 		Network:      m.Network,
 		Proxy:        m.Proxy,
 		DefaultRoute: m.DefaultRoute,
+		Upstream:     m.Upstream,
 		Stack:        new(userspace.Stack),
 		CheckDevice:  func(string) error { return nil },
 	}
@@ -41,7 +42,7 @@ func (d *daemon) openExposed() {
 	if err != nil {
 		d.Log.Warn("no port is exposed", "reason", err)
 	}
-	d.Machine.Stack.Expose(prefs.Exposed)
+	d.Machine.Stack.Expose(prefs.Exposed, prefs.ExposedUDP)
 }
 
 func (d *daemon) handleUserspace(l *api.Listener) {
@@ -52,15 +53,19 @@ func (d *daemon) handleUserspace(l *api.Listener) {
 }
 
 func (d *daemon) listExposed(context.Context, api.None) (api.Exposed, error) {
-	list := api.Exposed{Ports: []api.Exposure{}}
 	if d.Machine.Stack == nil {
-		return list, errHasInterface
+		return api.Exposed{}, errHasInterface
 	}
 	prefs, err := d.store.Prefs()
-	for _, port := range slices.Sorted(maps.Keys(prefs.Exposed)) {
-		list.Ports = append(list.Ports, api.Exposure{Port: port, LocalPort: prefs.Exposed[port]})
+	return api.Exposed{Ports: exposures(prefs.Exposed, false), UDPPorts: exposures(prefs.ExposedUDP, true)}, err
+}
+
+func exposures(ports map[uint16]uint16, udp bool) []api.Exposure {
+	list := []api.Exposure{}
+	for _, port := range slices.Sorted(maps.Keys(ports)) {
+		list = append(list, api.Exposure{Port: port, LocalPort: ports[port], UDP: udp})
 	}
-	return list, err
+	return list
 }
 
 func (d *daemon) editExposed(edit func(ports map[uint16]uint16, e api.Exposure) error) handler[api.Exposure, api.Exposed] {
@@ -75,15 +80,20 @@ func (d *daemon) editExposed(edit func(ports map[uint16]uint16, e api.Exposure) 
 		if err != nil {
 			return none, err
 		}
-		ports := map[uint16]uint16{}
-		maps.Copy(ports, prefs.Exposed)
+		tcp, udp := map[uint16]uint16{}, map[uint16]uint16{}
+		maps.Copy(tcp, prefs.Exposed)
+		maps.Copy(udp, prefs.ExposedUDP)
+		ports := tcp
+		if e.UDP {
+			ports = udp
+		}
 		if err := edit(ports, e); err != nil {
 			return none, err
 		}
-		if err := d.store.UpdatePrefs(func(p *store.Prefs) { p.Exposed = ports }); err != nil {
+		if err := d.store.UpdatePrefs(func(p *store.Prefs) { p.Exposed, p.ExposedUDP = tcp, udp }); err != nil {
 			return none, err
 		}
-		d.Machine.Stack.Expose(ports)
+		d.Machine.Stack.Expose(tcp, udp)
 		return d.listExposed(ctx, api.None{})
 	})
 }
@@ -98,6 +108,8 @@ func (d *daemon) expose(ports map[uint16]uint16, e api.Exposure) error {
 		return api.Errorf(api.CodeInvalid, "name a port from 1 to 65535")
 	case len(ports) > maxExposed:
 		return fmt.Errorf("at most %d ports can be exposed; free one with `tunneld expose remove PORT`", maxExposed)
+	case e.UDP:
+		return nil
 	}
 	return checkProxyHidden(ports, d.proxyAddress())
 }

@@ -85,14 +85,14 @@ func (n *Node) assemble() error {
 	n.Routing, err = routing.Start(routing.Config{
 		Roster: view, Signer: n.Authority, Store: cfg.Store, Control: n.Control, Paths: t.Socket, Peers: n.Observer.Peers,
 		Router: router, Refresh: tunnel.Refresh, Rules: n.Access.Filter.Rules, Serve: n.Access.Serve, Traffic: n.Access.Filter,
-		Kernel: cfg.Kernel, Network: cfg.Network, Port: cfg.Port, Tasks: tasks, Log: log,
+		Kernel: cfg.Kernel, Carrier: cfg.Carrier, Network: cfg.Network, Port: cfg.Port, Tasks: tasks, Log: log,
 	})
 	if err != nil {
 		return err
 	}
 	tasks.Go(add(n, n.Routing).FollowHeirs)
 	n.Names = add(n, names.Start(names.Config{
-		Roster: view, Mux: t.Mux, Resolver: cfg.Resolver, Enabled: func() bool { return n.enabled(settings.DNS) },
+		Roster: view, Mux: t.Mux, Resolver: cfg.Resolver, Upstream: cfg.Upstream, Enabled: func() bool { return n.enabled(settings.DNS) },
 		Exit: &n.Routing.Exit, IsExitFor: n.Routing.IsExitFor, HasSubnets: n.Routing.HasSubnets, Lookup: cfg.Network.Resolve,
 		Online: n.Observer.WhoIsOnline, Route: router.Route, Rules: n.Access.Filter.Rules,
 		DialTunnel: cfg.DialTunnel, DialSelf: cfg.dialSelf, DialLAN: n.Routing.DialLAN,

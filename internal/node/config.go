@@ -64,6 +64,9 @@ type Config struct {
 	LocalNetworks func() ([]netip.Prefix, error)
 	// Kernel, which may be nil, sets up subnet routes, exit nodes and forwarding.
 	Kernel routing.Kernel
+	// Carrier, which may be nil, forwards in its stead, and Upstream then answers for an exit node.
+	Carrier  routing.Carrier
+	Upstream dns.Answerer
 	// DefaultRoute names the router to ask for a port mapping. With nil, none is asked.
 	DefaultRoute func() portmap.Route
 	// Resolver is made to answer for members' names. With nil, none is.
@@ -79,7 +82,7 @@ type Config struct {
 // privilege and leaves the machine's routes, firewall and resolver alone.
 func (c Config) InUserspace(stack *userspace.Stack) Config {
 	c.Userspace, c.Kernel, c.Resolver, c.LocalNetworks = true, nil, nil, nil
-	c.OpenDevice, c.Listener = stack.Open, stack.Listener
+	c.OpenDevice, c.Listener, c.Carrier = stack.Open, stack.Listener, stack
 	c.DialLocal = func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 		return stack.DialExposed(ctx, to.Port())
 	}

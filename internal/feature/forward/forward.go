@@ -1,4 +1,4 @@
-// Package forward makes TCP connections for apps that do not use the interface: in
+// Package forward makes connections for apps that do not use the interface: in
 // a stream to a member, or through the tunnel on behalf of a proxy.
 package forward
 
@@ -13,6 +13,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/api"
+	"tunneld/internal/base/datagram"
 	"tunneld/internal/base/splice"
 	"tunneld/internal/feature/access"
 	"tunneld/internal/feature/status"
@@ -27,7 +28,7 @@ const localDialTimeout = 10 * time.Second
 
 var forwardHeader = mux.Header{Kind: mux.Duplex, Method: "forward", Version: 1}
 
-// A Dialer makes a TCP connection, which must have CloseWrite.
+// A Dialer makes a connection. One for TCP must have CloseWrite.
 type Dialer func(context.Context, netip.AddrPort) (net.Conn, error)
 
 // Listeners returns the way into the listener at an address, or nil if there is none.
@@ -52,11 +53,14 @@ type Config struct {
 }
 
 // A Service is a node's end of forwards.
-type Service struct{ Config }
+type Service struct {
+	Config
+	udp datagram.Table[int] // by local user
+}
 
 // Start serves peers' forwards.
 func Start(cfg Config) *Service {
-	f := &Service{cfg}
+	f := &Service{Config: cfg}
 	f.Mux.Handle(forwardHeader, f.serveForward)
 	return f
 }

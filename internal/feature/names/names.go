@@ -53,6 +53,8 @@ type Config struct {
 	// Resolver is made to answer for members' names. With nil, none is.
 	Resolver Resolver
 	Enabled  func() bool
+	// Upstream, which may be nil, answers for an exit node that has no Resolver.
+	Upstream dns.Answerer
 	// Exit is the chosen exit node, and IsExitFor says who may use this one.
 	Exit      *task.Watched[identity.ID]
 	IsExitFor func(peer identity.ID) bool
@@ -88,11 +90,17 @@ func Start(cfg Config) *Service {
 	s := &Service{Config: cfg, stale: task.NewSignal(), flush: make(chan chan struct{})}
 	s.viaOffice, s.failures.last = dns.Bounded(s.askOffice), make(map[server]error)
 	s.Roster.Follow(s.follow)
+	if s.Resolver != nil {
+		s.Upstream = s.Resolver.Forward
+	}
+	if s.Upstream != nil {
+		s.local, s.viaExit = dns.Bounded(s.Upstream), dns.Bounded(s.askExit)
+		s.Mux.Handle(lookupHeader, s.serveLookup)
+	}
 	if s.Resolver == nil {
 		return s
 	}
-	s.local, s.viaExit, s.ipv6.Ask = dns.Bounded(s.Resolver.Forward), dns.Bounded(s.askExit), s.askIPv6
-	s.Mux.Handle(lookupHeader, s.serveLookup)
+	s.ipv6.Ask = s.askIPv6
 	s.Mux.Handle(ipv6Header, s.serveIPv6)
 	s.Tasks.Go(s.run)
 	s.Tasks.Go(func(ctx context.Context) {

@@ -47,7 +47,11 @@ func (rt *Service) checkRoutes() (findings []doctor.Finding) {
 	for _, conflict := range forward {
 		findings = append(findings, doctor.Fail(topic, "Run: "+conflict.Fix, "%s.", conflict.Cause))
 	}
-	if served := rt.served(r); findings == nil && !served.IsZero() {
+	switch served := rt.served(r); {
+	case findings != nil || served.IsZero():
+	case rt.Kernel == nil:
+		findings = append(findings, doctor.OK(topic, "This machine routes %s, in userspace mode.", served))
+	default:
 		findings = append(findings, doctor.OK(topic, "This machine routes %s, and no firewall rule is in the way.", served))
 	}
 	return findings
@@ -115,7 +119,7 @@ func BlockedNotice(problem string) string {
 
 func (rt *Service) caveats() []firewall.Caveat {
 	if rt.Kernel == nil {
-		return nil
+		return rt.carrierCaveats()
 	}
 	return rt.Kernel.Caveats()
 }

@@ -2,7 +2,6 @@ package routing
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -23,8 +22,8 @@ const offerTimeout = 3 * time.Second
 // reaches the host when it can. Calls to it, and to the other methods that change
 // this machine's own choices, must not overlap.
 func (rt *Service) OfferRoutes(ctx context.Context, req api.RouteRequest) error {
-	if rt.Kernel == nil {
-		return errors.New("routing for others needs a network interface; run the daemon as root, without --userspace")
+	if err := rt.checkCanRoute(req); err != nil {
+		return err
 	}
 	if r := rt.Roster.Current(); req.NoNAT && r.Level() == roster.Level1 && slices.Contains(authority.OldMembers(r, rt.Roster.Self()), r.Host().Name) {
 		return fmt.Errorf("the host, %s, is too old for --no-nat; upgrade tunneld there, and try again", r.Host().Name)

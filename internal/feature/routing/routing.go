@@ -57,7 +57,9 @@ type Config struct {
 	// Traffic is the filter.
 	Traffic Traffic
 	// Kernel, which may be nil, sets up subnet routes, exit nodes and forwarding.
-	Kernel  Kernel
+	Kernel Kernel
+	// Carrier, which may be nil, forwards in its stead.
+	Carrier Carrier
 	Network underlay.Network
 	Port    uint16
 	Tasks   *task.Group
@@ -188,6 +190,7 @@ func (rt *Service) update(moves map[netip.Prefix]identity.ID) error {
 		rt.preferred[p] = s.via
 	}
 	rt.Router.beyond.Store(table)
+	rt.carry(rt.served(r))
 	rt.Serve(rt.served(r))
 	rt.Refresh()
 	rt.attachments.stale.Notify()

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.zx2c4.com/wireguard/tun"
 	"gvisor.dev/gvisor/pkg/buffer"
@@ -33,6 +34,10 @@ type device struct {
 	link   *channel.Endpoint
 	events chan tun.Event
 
+	routes  routes
+	transit atomic.Pointer[transit] // made with the first route
+	opening sync.Mutex              // keeps Close from missing it
+
 	ctx    context.Context // ends with Close
 	cancel context.CancelFunc
 	closed sync.Once
@@ -40,38 +45,43 @@ type device struct {
 
 func newDevice(addrs []netip.Prefix, mtu int) (*device, tcpip.Error) {
 	d := &device{
-		stack: stack.New(stack.Options{
-			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
-			TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
-			HandleLocal:        true,
-		}),
+		stack:  newStack(true),
 		addrs:  addrs,
 		link:   channel.New(queueLength, uint32(mtu), ""),
 		events: make(chan tun.Event),
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
-	if failure := d.configure(addrs); failure != nil {
+	if failure := attach(d.stack, d.link, addrs); failure != nil {
 		d.Close()
 		return nil, failure
 	}
 	return d, nil
 }
 
-func (d *device) configure(addrs []netip.Prefix) tcpip.Error {
-	if failure := d.stack.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true))); failure != nil {
+func newStack(handleLocal bool) *stack.Stack {
+	return stack.New(stack.Options{
+		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
+		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
+		HandleLocal:        handleLocal,
+	})
+}
+
+// attach gives a stack its one link.
+func attach(s *stack.Stack, link stack.LinkEndpoint, addrs []netip.Prefix) tcpip.Error {
+	if failure := s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true))); failure != nil {
 		return failure
 	}
-	if failure := d.stack.CreateNIC(nic, d.link); failure != nil {
+	if failure := s.CreateNIC(nic, link); failure != nil {
 		return failure
 	}
 	for _, prefix := range addrs {
 		addr := tcpip.ProtocolAddress{Protocol: protocolOf(prefix.Addr()), AddressWithPrefix: addressOf(prefix.Addr()).WithPrefix()}
-		if failure := d.stack.AddProtocolAddress(nic, addr, stack.AddressProperties{}); failure != nil {
+		if failure := s.AddProtocolAddress(nic, addr, stack.AddressProperties{}); failure != nil {
 			return failure
 		}
 	}
 	// The tunnel does the routing.
-	d.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}, {Destination: header.IPv6EmptySubnet, NIC: nic}})
+	s.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}, {Destination: header.IPv6EmptySubnet, NIC: nic}})
 	return nil
 }
 
@@ -123,23 +133,44 @@ func (d *device) Read(bufs [][]byte, sizes []int, offset int) (n int, err error)
 }
 
 func (d *device) Write(bufs [][]byte, offset int) (int, error) {
+	t := d.transit.Load()
 	for _, buf := range bufs {
-		protocol := ipv4.ProtocolNumber
-		if header.IPVersion(buf[offset:]) == header.IPv6Version {
-			protocol = ipv6.ProtocolNumber
+		if t != nil {
+			if p := readPacket(buf[offset:]); p.to != d.addr(FamilyOf(p.to)) {
+				t.take(p)
+				continue
+			}
 		}
-		packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(buf[offset:])})
-		d.link.InjectInbound(protocol, packet)
-		packet.DecRef()
+		inject(d.link, buf[offset:])
 	}
 	return len(bufs), nil
 }
 
+func inject(link *channel.Endpoint, b []byte) {
+	protocol := ipv4.ProtocolNumber
+	if header.IPVersion(b) == header.IPv6Version {
+		protocol = ipv6.ProtocolNumber
+	}
+	packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(b)})
+	link.InjectInbound(protocol, packet)
+	packet.DecRef()
+}
+
 func (d *device) Close() error {
 	d.closed.Do(func() {
-		d.stack.RemoveNIC(nic) // first, so that no handshake begins too late to be ended
+		d.opening.Lock()
+		defer d.opening.Unlock()
+		stacks := []*stack.Stack{d.stack}
+		if t := d.transit.Load(); t != nil {
+			stacks = append(stacks, t.stack)
+		}
+		for _, s := range stacks {
+			s.RemoveNIC(nic) // first, so that no handshake begins too late to be ended
+		}
 		d.cancel()
-		d.stack.Destroy()
+		for _, s := range stacks {
+			s.Destroy()
+		}
 		d.link.Close()
 		close(d.events)
 	})

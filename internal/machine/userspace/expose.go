@@ -9,6 +9,10 @@ import (
 	"syscall"
 	"time"
 
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+
+	"tunneld/internal/base/datagram"
 	"tunneld/internal/base/splice"
 )
 
@@ -22,6 +26,8 @@ const (
 	maxSourceHandshakes, maxSourceInbound = maxHandshakes / 4, maxInbound / 4
 )
 
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
 var errBusy = errors.New("too many connections to exposed ports")
 
 // An exposure leads from a port of the virtual addresses to one on loopback.
@@ -31,26 +37,42 @@ type exposure struct {
 	withdraw context.CancelFunc
 }
 
-// Expose replaces the table from exposed ports to local ones. The connections
-// of an entry that goes or changes are ended.
-func (s *Stack) Expose(ports map[uint16]uint16) {
+// Expose replaces the tables from exposed ports to local ones. The flows of an entry
+// that goes or changes are ended.
+func (s *Stack) Expose(tcp, udp map[uint16]uint16) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.exposed == nil {
-		s.exposed = map[uint16]*exposure{}
-	}
-	for port, e := range s.exposed {
-		if ports[port] != e.local {
+	s.exposed, s.exposedUDP = reexpose(s.exposed, tcp), reexpose(s.exposedUDP, udp)
+}
+
+func reexpose(before map[uint16]*exposure, ports map[uint16]uint16) map[uint16]*exposure {
+	now := map[uint16]*exposure{}
+	for port, e := range before {
+		if ports[port] == e.local {
+			now[port] = e
+		} else {
 			e.withdraw()
-			delete(s.exposed, port)
 		}
 	}
 	for port, local := range ports {
-		if s.exposed[port] == nil {
+		if now[port] == nil {
 			ctx, withdraw := context.WithCancel(context.Background())
-			s.exposed[port] = &exposure{local, ctx, withdraw}
+			now[port] = &exposure{local, ctx, withdraw}
 		}
 	}
+	return now
+}
+
+// acceptUDP takes a datagram that no socket has, if its port is exposed. gVisor refuses any other.
+func (s *Stack) acceptUDP(d *device, id stack.TransportEndpointID, packet *stack.PacketBuffer) bool {
+	s.mu.Lock()
+	e := s.exposedUDP[id.LocalPort]
+	s.mu.Unlock()
+	return e != nil && udp.NewForwarder(d.stack, func(request *udp.ForwarderRequest) {
+		d.relay(e.ctx, &s.flows, request, func(context.Context) (datagram.Conn, error) {
+			return net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopback, e.local)))
+		})
+	}).HandlePacket(id, packet)
 }
 
 // DialExposed connects to the local service behind an exposed port. Any other
@@ -78,7 +100,7 @@ func (s *Stack) DialExposed(ctx context.Context, port uint16) (net.Conn, error) 
 // dialLoopback tries both addresses, since a service on "localhost" may have either.
 func dialLoopback(ctx context.Context, port uint16) (*net.TCPConn, error) {
 	dialer := net.Dialer{Timeout: localTimeout}
-	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port))
+	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(loopback, port))
 	if err != nil {
 		if conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(netip.IPv6Loopback(), port)); err == nil {
 			return conn, nil

@@ -46,7 +46,7 @@ func wired(t *testing.T, mute *atomic.Bool) (near, far *Stack, service netip.Add
 			defer conn.Close()
 		}
 	})
-	far.Expose(map[uint16]uint16{80: listener.Addr().(*net.TCPAddr).AddrPort().Port()})
+	far.Expose(map[uint16]uint16{80: listener.Addr().(*net.TCPAddr).AddrPort().Port()}, nil)
 	return near, far, netip.MustParseAddrPort("10.0.0.2:80")
 }
 

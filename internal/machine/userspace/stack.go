@@ -1,6 +1,7 @@
 // Package userspace stands in for the kernel on a machine where tunneld can have
 // no interface. It runs gVisor's TCP/IP stack inside the process, which answers
 // pings, makes connections, and passes those of peers to listeners and exposed ports.
+// As a router it carries their flows on to other machines.
 package userspace
 
 import (
@@ -17,9 +18,12 @@ import (
 
 	"golang.zx2c4.com/wireguard/tun"
 	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
+	"tunneld/internal/base/datagram"
 	"tunneld/internal/base/quota"
 	"tunneld/internal/base/task"
 )
@@ -31,10 +35,12 @@ const shutdownPoll = 5 * time.Millisecond
 type Stack struct {
 	device atomic.Pointer[device]
 
-	mu        sync.Mutex
-	exposed   map[uint16]*exposure
-	listeners map[socket]*listener
-	inbound   atomic.Int32 // connections to exposed ports
+	mu         sync.Mutex
+	exposed    map[uint16]*exposure
+	exposedUDP map[uint16]*exposure
+	listeners  map[socket]*listener
+	inbound    atomic.Int32               // connections to exposed ports
+	flows      datagram.Table[netip.Addr] // to exposed UDP ports
 
 	greeting, connected quota.Counts[tcpip.Address] // by source
 }
@@ -47,9 +53,12 @@ func (s *Stack) Open(addrs []netip.Prefix, mtu int) (tun.Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the userspace network: %s", err)
 	}
-	s.Expose(nil)
+	s.Expose(nil, nil)
 	forwarder := tcp.NewForwarder(d.stack, 0, maxHandshakes, func(r *tcp.ForwarderRequest) { s.accept(d, r) })
 	d.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, forwarder.HandlePacket)
+	d.stack.SetTransportProtocolHandler(udp.ProtocolNumber, func(id stack.TransportEndpointID, packet *stack.PacketBuffer) bool {
+		return s.acceptUDP(d, id, packet)
+	})
 	s.device.Store(d)
 	return d, nil
 }

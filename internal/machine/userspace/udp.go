@@ -1,6 +1,7 @@
 package userspace
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -11,6 +12,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
+
+	"tunneld/internal/base/datagram"
 )
 
 // A packetConn is a UDP socket inside the tunnel. It ends with its device.
@@ -35,7 +38,7 @@ type udpConn interface {
 	net.PacketConn
 }
 
-func (s *Stack) openUDP(family Family, to netip.AddrPort, attach func(tcpip.Endpoint) tcpip.Error) (udpConn, error) {
+func (s *Stack) openUDP(family Family, to netip.AddrPort, place func(tcpip.Endpoint) tcpip.Error) (udpConn, error) {
 	d := s.device.Load()
 	if d == nil || d.ctx.Err() != nil {
 		return nil, syscall.ENETUNREACH
@@ -50,10 +53,25 @@ func (s *Stack) openUDP(family Family, to netip.AddrPort, attach func(tcpip.Endp
 		return nil, translate(failure)
 	}
 	endpoint.SocketOptions().SetV6Only(family == IPv6)
-	if failure := attach(endpoint); failure != nil {
+	if failure := place(endpoint); failure != nil {
 		endpoint.Close()
 		return nil, translate(failure)
 	}
+	return d.newPacketConn(queue, endpoint, family, to), nil
+}
+
+// relay carries a flow that a peer has begun, in the background.
+func (d *device) relay(ctx context.Context, flows *datagram.Table[netip.Addr], request *udp.ForwarderRequest, dial func(context.Context) (datagram.Conn, error)) {
+	from, queue := addrPort(request.ID().RemoteAddress, request.ID().RemotePort), new(waiter.Queue)
+	endpoint, failure := request.CreateEndpoint(queue)
+	if failure != nil {
+		return
+	}
+	peer := d.newPacketConn(queue, endpoint, FamilyOf(from.Addr()), from)
+	go func() { _ = flows.Relay(ctx, from.Addr(), peer, dial) }() // there is nobody to tell
+}
+
+func (d *device) newPacketConn(queue *waiter.Queue, endpoint tcpip.Endpoint, family Family, to netip.AddrPort) *packetConn {
 	bound, _ := endpoint.GetLocalAddress() // which cannot fail for UDP
 	// gonet's reader waits for data alone, and would sleep through a refusal.
 	refusals := waiter.NewFunctionEntry(waiter.EventErr, func(waiter.EventMask) { go queue.Notify(waiter.ReadableEvents) })
@@ -63,7 +81,7 @@ func (s *Stack) openUDP(family Family, to netip.AddrPort, attach func(tcpip.Endp
 	if to.IsValid() {
 		c.remote = net.UDPAddrFromAddrPort(to)
 	}
-	return c, nil
+	return c
 }
 
 func (c *packetConn) Read(b []byte) (int, error) {

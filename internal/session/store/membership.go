@@ -117,7 +117,7 @@ func inheritOffer(tx *bbolt.Tx, self identity.ID, r *roster.Roster) error {
 
 // forgetRole resets what holds for one key in one session.
 func (p *Prefs) forgetRole() {
-	p.Exposed, p.GuestPort, p.GuestEndpoints = nil, 0, nil
+	p.Exposed, p.ExposedUDP, p.GuestPort, p.GuestEndpoints = nil, nil, 0, nil
 	p.Superseded, p.FormerHost, p.Mapped = nil, nil, nil
 	p.Removed, p.ExitNode, p.Offered = identity.ID{}, identity.ID{}, Routes{}
 	p.AutoExit, p.RouteChoices = false, nil

@@ -28,9 +28,12 @@ type Prefs struct {
 	// RouteChoices has the only router to use for a network, or zero to ignore routes to it.
 	RouteChoices map[netip.Prefix]identity.ID `json:"route_choices,omitempty"`
 	// Exposed leads from the ports that peers may reach in userspace mode to local ones.
-	Exposed map[uint16]uint16 `json:"exposed,omitempty"`
+	Exposed    map[uint16]uint16 `json:"exposed,omitempty"`
+	ExposedUDP map[uint16]uint16 `json:"exposed_udp,omitempty"`
 	// Socks is where the proxy is served; zero for nowhere.
 	Socks netip.AddrPort `json:"socks,omitzero"`
+	// GuardedSocks takes its place if the proxy has a password, which the first release would not ask for.
+	GuardedSocks Proxy `json:"guarded_socks,omitzero"`
 	// Offered is what this machine offers to route. The roster follows it.
 	Offered Routes `json:"offered,omitzero"`
 	// Mapped has the LAN's real prefix for each of Offered that stands for another.

@@ -19,4 +19,5 @@ type SetUp struct {
 type Exposure struct {
 	Port      uint16 `json:"port"`
 	LocalPort uint16 `json:"local_port"`
+	UDP       bool   `json:"udp,omitempty"`
 }

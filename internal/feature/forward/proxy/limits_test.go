@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"log/slog"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -31,7 +30,7 @@ func (*crowd) Close() error { return nil }
 func TestClientsAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var c crowd
-		go Serve(t.Context(), &c, dialTeller, slog.New(slog.DiscardHandler))
+		go Serve(t.Context(), &c, telling)
 		synctest.Wait()
 		assert.EqualValues(t, maxClients, c.accepted.Load())
 	})

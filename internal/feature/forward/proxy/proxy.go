@@ -1,10 +1,12 @@
-// Package proxy serves SOCKS5 and HTTP CONNECT on one port. Where a connection
-// may lead is its Dialer's business alone.
+// Package proxy serves SOCKS5 and HTTP on one port. Where a connection or a
+// datagram may lead is its dialers' business alone.
 package proxy
 
 import (
 	"bufio"
 	"context"
+	"crypto/sha256"
+	"crypto/subtle"
 	"errors"
 	"io"
 	"log/slog"
@@ -16,6 +18,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"tunneld/internal/base/datagram"
 	"tunneld/internal/base/splice"
 	"tunneld/internal/base/task"
 	"tunneld/internal/machine/dns"
@@ -32,12 +35,38 @@ const (
 	lingerTimeout = time.Second
 )
 
+// MaxPassword is the most bytes that SOCKS5 can carry.
+const MaxPassword = 255
+
+// Config is what a proxy needs.
+type Config struct {
+	// Dial's connections must be a [net.Conn] too.
+	Dial    Dialer
+	DialUDP func(ctx context.Context, host string, port uint16) (net.Conn, error)
+	// Password, unless it is empty, is asked of every client.
+	Password string
+	Log      *slog.Logger
+}
+
 // A Dialer connects to a host, which is a name or an address. The client is told
 // of the errors below, and of ECONNREFUSED, ENETUNREACH and EHOSTUNREACH.
 type Dialer func(ctx context.Context, host string, port uint16) (splice.Conn, error)
 
 // ErrDenied is for a Dialer to wrap, like [dns.ErrUnknownName].
 var ErrDenied = errors.New("denied by policy")
+
+var errPassword = errors.New("wrong password")
+
+type target struct {
+	host string
+	port uint16
+}
+
+// A request is for a connection to its target, or else for a relay of datagrams from there.
+type request struct {
+	target
+	udp bool
+}
 
 type conn interface {
 	net.Conn
@@ -47,7 +76,7 @@ type conn interface {
 // A dialect is one of the two protocols.
 type dialect struct {
 	// request reads what the client wants. It answers a request that it rejects.
-	request func(*bufio.Reader, io.Writer) (host string, port uint16, err error)
+	request func(*bufio.Reader, io.Writer) (request, error)
 	// reply gives the outcome of dialling.
 	reply func(io.Writer, error) error
 }
@@ -74,7 +103,8 @@ func codes(err error) (socks byte, status int) {
 
 // Serve returns once ctx has ended, and listener and every connection are closed.
 // The listener's connections must have CloseWrite.
-func Serve(ctx context.Context, listener net.Listener, dial Dialer, log *slog.Logger) {
+func Serve(ctx context.Context, listener net.Listener, config Config) {
+	s := &server{Config: config}
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	clients.Go(func() { <-ctx.Done(); listener.Close() })
@@ -88,55 +118,76 @@ func Serve(ctx context.Context, listener net.Listener, dial Dialer, log *slog.Lo
 		}
 		clients.Go(func() {
 			defer slots.Release(1)
-			if err := serve(ctx, client.(conn), dial); err != nil {
-				log.Debug("proxy request failed", "client", client.RemoteAddr(), "reason", err)
+			if err := s.serve(ctx, client.(conn)); err != nil {
+				s.Log.Debug("proxy request failed", "client", client.RemoteAddr(), "reason", err)
 			}
 		})
 	}
 }
 
-func serve(ctx context.Context, client conn, dial Dialer) error {
+// A server is what the clients of one listener share.
+type server struct {
+	Config
+	flows datagram.Table[*association]
+}
+
+func (s *server) serve(ctx context.Context, client conn) error {
 	defer context.AfterFunc(ctx, func() { splice.Abort(client, net.ErrClosed) })()
-	server, err := connect(ctx, client, dial)
+	_ = client.SetDeadline(time.Now().Add(handshakeTimeout)) // fails only once closed
+	in := bufio.NewReader(io.LimitReader(client, maxHandshake))
+	speech := dialect{s.readConnect, replyConnect}
+	if first, err := in.Peek(1); err != nil || first[0] <= socksVersion {
+		speech = dialect{s.readSOCKS, replySOCKS}
+	} else if !startsWithConnect(in) {
+		_ = client.SetDeadline(time.Time{})
+		s.servePlain(ctx, client, in)
+		return nil
+	}
+	req, err := speech.request(in, client)
+	_ = client.SetDeadline(time.Time{})
 	if err != nil {
 		hangUp(client)
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { splice.Abort(server, net.ErrClosed) })()
-	return splice.Join(client, server)
+	if req.udp {
+		defer client.Close()
+		return s.associate(ctx, client, req.port)
+	}
+	far, err := s.connect(ctx, client, in, speech, req.target)
+	if err != nil {
+		hangUp(client)
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { splice.Abort(far, net.ErrClosed) })()
+	return splice.Join(client, far)
 }
 
-// connect does the handshake, and passes on what the client sent behind it.
-func connect(ctx context.Context, client conn, dial Dialer) (splice.Conn, error) {
-	_ = client.SetDeadline(time.Now().Add(handshakeTimeout)) // fails only once closed
-	in := bufio.NewReader(io.LimitReader(client, maxHandshake))
-	first, err := in.Peek(1)
-	if err != nil {
-		return nil, err
-	}
-	speech := dialect{readConnect, replyConnect}
-	if first[0] <= socksVersion {
-		speech = dialect{readSOCKS, replySOCKS}
-	}
-	host, port, err := speech.request(in, client)
-	if err != nil {
-		return nil, err
-	}
-	_ = client.SetDeadline(time.Time{})
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	server, err := dial(ctx, host, port)
+// connect tells the client how dialling went, and passes on what it sent behind its request.
+func (c Config) connect(ctx context.Context, client conn, in *bufio.Reader, speech dialect, to target) (splice.Conn, error) {
+	far, err := c.dial(ctx, to)
 	if err != nil {
 		return nil, errors.Join(err, speech.reply(client, err))
 	}
 	if err = speech.reply(client, nil); err == nil {
-		_, err = io.CopyN(server, in, int64(in.Buffered()))
+		_, err = io.CopyN(far, in, int64(in.Buffered()))
 	}
 	if err != nil {
-		splice.Abort(server, err)
+		splice.Abort(far, err)
 		return nil, err
 	}
-	return server, nil
+	return far, nil
+}
+
+func (c Config) dial(ctx context.Context, to target) (splice.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	return c.Dial(ctx, to.host, to.port)
+}
+
+// admits compares hashes, so that the time taken tells nothing of the password's length.
+func (c Config) admits(password string) bool {
+	given, wanted := sha256.Sum256([]byte(password)), sha256.Sum256([]byte(c.Password))
+	return c.Password == "" || subtle.ConstantTimeCompare(given[:], wanted[:]) == 1
 }
 
 // hangUp reads what is left, since closing over it would reset the refusal away.

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"log/slog"
@@ -57,14 +58,20 @@ func dialTeller(_ context.Context, host string, port uint16) (splice.Conn, error
 	return c, nil
 }
 
-// exchange sends everything at once, half-closes, and returns all that comes back.
-func exchange(t *testing.T, request string) string {
+var telling = Config{Dial: dialTeller, Log: slog.New(slog.DiscardHandler)}
+
+func start(t *testing.T, config Config) *net.TCPAddr {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	done := make(chan struct{})
-	go func() { Serve(t.Context(), listener, dialTeller, slog.New(slog.DiscardHandler)); close(done) }()
+	go func() { Serve(t.Context(), listener, config); close(done) }()
 	t.Cleanup(func() { <-done })
-	client, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
+	return listener.Addr().(*net.TCPAddr)
+}
+
+// exchange sends everything at once, half-closes, and returns all that comes back.
+func exchange(t *testing.T, config Config, request string) string {
+	client, err := net.DialTCP("tcp", nil, start(t, config))
 	require.NoError(t, err)
 	defer client.Close()
 	_, err = io.WriteString(client, request)
@@ -94,7 +101,7 @@ var socksExchanges = map[string]string{
 
 func TestSOCKS(t *testing.T) {
 	for request, want := range socksExchanges {
-		assert.Equal(t, want, exchange(t, request), "%q", request)
+		assert.Equal(t, want, exchange(t, telling, request), "%q", request)
 	}
 }
 
@@ -107,10 +114,35 @@ func TestConnect(t *testing.T) {
 		"CONNECT offline:80":   "^HTTP/1.1 504 ",
 		"CONNECT nas":          "^HTTP/1.1 400 ",
 		"CONNECT nas:65536":    "^HTTP/1.1 400 ",
-		"GET http://nas/":      "(?s)^HTTP/1.1 501 .*socks5h",
-		"CONNECT " + strings.Repeat("a", maxHandshake) + ":80": "^HTTP/1.1 400 ",
+		"GET /":                "(?s)^HTTP/1.1 400 .*is a proxy",
+		"GET https://nas/":     "^HTTP/1.1 400 ",
+		"GET http://nas/" + strings.Repeat("a", 2*maxHandshake): "^HTTP/1.1 431 ",
+		"CONNECT " + strings.Repeat("a", maxHandshake) + ":80":  "^HTTP/1.1 400 ",
 	} {
-		assert.Regexp(t, want, exchange(t, line+" HTTP/1.1\r\nHost: x\r\n\r\nearly"), "%.40s", line)
+		assert.Regexp(t, want, exchange(t, telling, line+" HTTP/1.1\r\nHost: x\r\n\r\nearly"), "%.40s", line)
+	}
+}
+
+func TestPassword(t *testing.T) {
+	guarded := telling
+	guarded.Password = "se:same"
+	connect := strings.TrimPrefix(byName("nas"), hello)
+	for request, want := range map[string]string{
+		byName("nas"): "\x05\xff",
+		"\x05\x02\x00\x02\x01\x02me\x07se:same" + connect: "\x05\x02\x01\x00" + strings.TrimPrefix(answer(0), welcome) + "nas 80 ",
+		"\x05\x01\x02\x01\x02me\x06se:sam" + connect:      "\x05\x02\x01\x01",
+		"\x05\x01\x02\x01\x07se:same\x00" + connect:       "\x05\x02\x01\x01",
+	} {
+		assert.Equal(t, want, exchange(t, guarded, request), "%q", request)
+	}
+	ask := func(line, credentials string) string {
+		return exchange(t, guarded, line+" HTTP/1.1\r\nHost: x\r\nProxy-Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte(credentials))+"\r\n\r\n")
+	}
+	assert.Regexp(t, "^HTTP/1.1 200 ", ask("CONNECT nas:80", "me:se:same"))
+	for _, line := range []string{"CONNECT nas:80", "GET http://nas/"} {
+		for _, credentials := range []string{"", "me:", "se:same"} {
+			assert.Regexp(t, "(?s)^HTTP/1.1 407 .*Proxy-Authenticate: Basic", ask(line, credentials))
+		}
 	}
 }
 
@@ -122,7 +154,7 @@ func TestSilentClientIsDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		near, _ := net.Pipe()
 		began := time.Now()
-		require.Error(t, serve(t.Context(), pipe{near}, dialTeller))
+		require.Error(t, (&server{Config: telling}).serve(t.Context(), pipe{near}))
 		assert.Equal(t, handshakeTimeout+lingerTimeout, time.Since(began))
 	})
 }
@@ -133,9 +165,9 @@ func FuzzRequest(f *testing.F) {
 	}
 	f.Add("CONNECT nas:80 HTTP/1.1\r\n\r\n")
 	f.Fuzz(func(t *testing.T, request string) {
-		for _, speech := range []dialect{{request: readSOCKS}, {request: readConnect}} {
-			if host, _, err := speech.request(bufio.NewReader(strings.NewReader(request)), io.Discard); err != nil {
-				assert.Empty(t, host)
+		for _, speech := range []dialect{{request: telling.readSOCKS}, {request: Config{Password: "x"}.readSOCKS}, {request: telling.readConnect}} {
+			if req, err := speech.request(bufio.NewReader(strings.NewReader(request)), io.Discard); err != nil {
+				assert.Empty(t, req)
 			}
 		}
 	})

@@ -9,12 +9,17 @@ import (
 	"slices"
 )
 
-// The numbers of RFC 1928.
+// The numbers of RFC 1928 and RFC 1929.
 const (
 	socksVersion  = 5
 	socksNoAuth   = 0
+	socksPassword = 2
 	socksNoMethod = 0xff
-	socksConnect  = 1
+
+	passwordVersion = 1
+
+	socksConnect   = 1
+	socksAssociate = 3
 
 	socksIPv4 = 1
 	socksName = 3
@@ -46,34 +51,54 @@ func (f *fields) bytes(n byte) []byte {
 
 func (f *fields) byte() byte { return f.bytes(1)[0] }
 
-func readSOCKS(in *bufio.Reader, out io.Writer) (host string, port uint16, err error) {
-	f := &fields{in: in}
-	if err := greetSOCKS(f, out); err != nil {
-		return "", 0, err
-	}
-	head := f.bytes(4)
-	version, command, addressType := head[0], head[1], head[3]
-	switch addressType {
+// target reads an address and a port. It reports whether it knows the type of address.
+func (f *fields) target() (t target, known bool) {
+	switch f.byte() {
 	case socksIPv4:
-		host = netip.AddrFrom4([4]byte(f.bytes(4))).String()
+		t.host = netip.AddrFrom4([4]byte(f.bytes(4))).String()
 	case socksIPv6:
-		host = netip.AddrFrom16([16]byte(f.bytes(16))).String()
+		t.host = netip.AddrFrom16([16]byte(f.bytes(16))).String()
 	case socksName:
-		host = string(f.bytes(f.byte()))
+		t.host = string(f.bytes(f.byte()))
 	default:
-		return "", 0, errors.Join(errors.New("no known type of address"), f.err, writeSOCKS(out, socksBadAddressType))
+		return t, false
 	}
-	port = binary.BigEndian.Uint16(f.bytes(2))
-	if f.err != nil {
-		return "", 0, f.err
-	}
-	if version != socksVersion || command != socksConnect {
-		return "", 0, errors.Join(errors.New("only CONNECT is served"), writeSOCKS(out, socksBadCommand))
-	}
-	return host, port, nil
+	t.port = binary.BigEndian.Uint16(f.bytes(2))
+	return t, true
 }
 
-func greetSOCKS(f *fields, out io.Writer) error {
+func (t target) appendTo(b []byte) []byte {
+	switch addr, err := netip.ParseAddr(t.host); {
+	case err != nil || addr.String() != t.host || addr.Zone() != "":
+		b = append(append(b, socksName, byte(len(t.host))), t.host...)
+	case addr.Is4():
+		b = append(append(b, socksIPv4), addr.AsSlice()...)
+	default:
+		b = append(append(b, socksIPv6), addr.AsSlice()...)
+	}
+	return binary.BigEndian.AppendUint16(b, t.port)
+}
+
+func (c Config) readSOCKS(in *bufio.Reader, out io.Writer) (request, error) {
+	f := &fields{in: in}
+	if err := c.greetSOCKS(f, out); err != nil {
+		return request{}, err
+	}
+	head := f.bytes(3)
+	version, command := head[0], head[1]
+	to, known := f.target()
+	switch {
+	case f.err != nil:
+		return request{}, f.err
+	case !known:
+		return request{}, errors.Join(errors.New("no known type of address"), writeSOCKS(out, socksBadAddressType, unbound))
+	case version != socksVersion || command != socksConnect && command != socksAssociate:
+		return request{}, errors.Join(errors.New("only CONNECT and UDP ASSOCIATE are served"), writeSOCKS(out, socksBadCommand, unbound))
+	}
+	return request{to, command == socksAssociate}, nil
+}
+
+func (c Config) greetSOCKS(f *fields, out io.Writer) error {
 	if f.byte() != socksVersion {
 		return errors.New("only version 5 of SOCKS is served")
 	}
@@ -81,21 +106,46 @@ func greetSOCKS(f *fields, out io.Writer) error {
 	if f.err != nil {
 		return f.err
 	}
-	if !slices.Contains(methods, socksNoAuth) {
-		_, err := out.Write([]byte{socksVersion, socksNoMethod})
-		return errors.Join(errors.New("the client insists on a password"), err)
+	method := byte(socksNoAuth)
+	if c.Password != "" {
+		method = socksPassword
 	}
-	_, err := out.Write([]byte{socksVersion, socksNoAuth})
+	if !slices.Contains(methods, method) {
+		_, err := out.Write([]byte{socksVersion, socksNoMethod})
+		return errors.Join(errors.New("the client and the proxy differ over whether there is a password"), err)
+	}
+	if _, err := out.Write([]byte{socksVersion, method}); err != nil || method == socksNoAuth {
+		return err
+	}
+	return c.checkPassword(f, out)
+}
+
+// checkPassword follows RFC 1929, and takes any user name.
+func (c Config) checkPassword(f *fields, out io.Writer) error {
+	version := f.byte()
+	f.bytes(f.byte())
+	password := f.bytes(f.byte())
+	if f.err != nil {
+		return f.err
+	}
+	if version != passwordVersion || !c.admits(string(password)) {
+		_, err := out.Write([]byte{passwordVersion, socksFailure})
+		return errors.Join(errPassword, err)
+	}
+	_, err := out.Write([]byte{passwordVersion, socksSucceeded})
 	return err
 }
 
+// unbound is the address in a reply whose client has no use for one.
+var unbound = netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
+
 func replySOCKS(out io.Writer, outcome error) error {
 	code, _ := codes(outcome)
-	return writeSOCKS(out, code)
+	return writeSOCKS(out, code, unbound)
 }
 
-// writeSOCKS leaves the bound address zero, since only BIND has a use for it.
-func writeSOCKS(out io.Writer, code byte) error {
-	_, err := out.Write([]byte{socksVersion, code, 0, socksIPv4, 0, 0, 0, 0, 0, 0})
+func writeSOCKS(out io.Writer, code byte, bound netip.AddrPort) error {
+	at := target{bound.Addr().Unmap().WithZone("").String(), bound.Port()}
+	_, err := out.Write(at.appendTo([]byte{socksVersion, code, 0}))
 	return err
 }
