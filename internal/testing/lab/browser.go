@@ -78,9 +78,9 @@ func (h *Host) Browser(flags ...string) *Browser {
 type object = map[string]any
 
 func (b *Browser) try(method, path string, request object, result any) error {
-	body, err := json.Marshal(request)
-	if err != nil {
-		return err
+	var body []byte
+	if request != nil {
+		body, _ = json.Marshal(request) // it holds only strings, numbers and lists of them
 	}
 	req, err := http.NewRequestWithContext(context.Background(), method, b.session+path, bytes.NewReader(body))
 	if err != nil {
