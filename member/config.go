@@ -51,12 +51,13 @@ func (c Config) withDefaults() Config {
 
 func (m *Member) nodeConfig() node.Config {
 	return node.Config{
-		Network:    m.cfg.network,
-		Proxy:      websock.ProxyFrom(os.Getenv),
-		Store:      m.state.Store,
-		Port:       m.cfg.Port,
-		ServerPort: m.cfg.Port + 1,
-		Software:   roster.Software{Version: version()},
-		Log:        m.cfg.Log,
+		DialOutside: underlay.Dial,
+		Network:     m.cfg.network,
+		Proxy:       websock.ProxyFrom(os.Getenv),
+		Store:       m.state.Store,
+		Port:        m.cfg.Port,
+		ServerPort:  m.cfg.Port + 1,
+		Software:    roster.Software{Version: version()},
+		Log:         m.cfg.Log,
 	}.InUserspace(&m.stack)
 }

@@ -1,8 +1,10 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -15,52 +17,27 @@ import (
 	"tunneld/internal/feature/routing"
 	"tunneld/internal/machine/dns"
 	"tunneld/internal/machine/portmap"
-	"tunneld/internal/machine/resolver"
 	"tunneld/internal/machine/underlay"
 	"tunneld/internal/machine/userspace"
-	"tunneld/internal/machine/websock"
 	"tunneld/internal/node"
 	"tunneld/internal/session/roster"
-	"tunneld/tun"
 )
 
-// A Machine is what a daemon needs of the system that it runs on.
+// A Machine is what a daemon needs of the system that it runs on; see docs/porting.md.
 type Machine struct {
-	Network       underlay.Network
-	Proxy         func(*http.Request) (*url.URL, error) // nil for none
-	CheckDevice   func(name string) error               // would OpenDevice work?
-	OpenDevice    func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error)
+	Network     underlay.Network
+	Proxy       func(*http.Request) (*url.URL, error) // nil for none
+	CheckDevice func(name string) error               // would OpenDevice work?
+	OpenDevice  func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error)
+	// DialInterface connects through the interface, and DialOutside around it, whatever the routes say.
+	DialInterface func(ctx context.Context, name, network string, to netip.AddrPort) (net.Conn, error)
+	DialOutside   dns.Dialer
 	LocalNetworks func() ([]netip.Prefix, error)
 	Kernel        func(iface string) routing.Kernel // nil leaves routes and the firewall alone
 	DefaultRoute  func() portmap.Route              // nil turns port mapping off
 	Resolver      names.Resolver                    // nil turns names off; see WithNames
 	Upstream      dns.Answerer                      // asks the machine's own name servers
 	Stack         *userspace.Stack                  // in place of an interface; see InUserspace
-}
-
-// Offloads switches off the kernel's batching, for drivers that get it wrong.
-type Offloads struct {
-	NoTUN, NoGSO, NoGRO bool
-}
-
-// System returns the real machine.
-func System(offloads Offloads) Machine {
-	return Machine{
-		Network:       underlay.System(underlay.Options{NoGSO: offloads.NoGSO, NoGRO: offloads.NoGRO}),
-		Proxy:         websock.ProxyFrom(os.Getenv),
-		Upstream:      resolver.New(resolver.Path, "", "").Forward,
-		CheckDevice:   tun.Check,
-		LocalNetworks: tun.LocalNetworks,
-		Kernel:        SystemKernel,
-		DefaultRoute:  portmap.SystemRoute,
-		OpenDevice: func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
-			device, err := tun.Open(tun.Config{Name: name, MTU: mtu, Addrs: addrs, NoOffload: offloads.NoTUN})
-			if err != nil {
-				return nil, err
-			}
-			return device, nil
-		},
-	}
 }
 
 func (d *daemon) nodeConfig() node.Config {
@@ -75,7 +52,7 @@ func (d *daemon) nodeConfig() node.Config {
 		LocalNetworks: d.Machine.LocalNetworks,
 		Kernel:        d.kernel,
 		DefaultRoute:  d.Machine.DefaultRoute,
-		DialTunnel:    d.dialInterface,
+		DialOutside:   d.Machine.DialOutside,
 		Resolver:      d.Machine.Resolver,
 		Upstream:      d.Machine.Upstream,
 		Software:      roster.Software{Version: d.Version},
@@ -84,6 +61,11 @@ func (d *daemon) nodeConfig() node.Config {
 		OpenDevice: func(addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
 			return d.Machine.OpenDevice(d.Interface, addrs, mtu)
 		},
+	}
+	if dial := d.Machine.DialInterface; dial != nil {
+		config.DialTunnel = func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+			return dial(ctx, d.Interface, network, to)
+		}
 	}
 	if d.Machine.Stack != nil {
 		return config.InUserspace(d.Machine.Stack)

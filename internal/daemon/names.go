@@ -6,8 +6,6 @@ import (
 	"tunneld/internal/api"
 	"tunneld/internal/feature/access"
 	"tunneld/internal/feature/names"
-	"tunneld/internal/machine/resolver"
-	"tunneld/internal/machine/underlay"
 	"tunneld/internal/node"
 )
 
@@ -36,13 +34,6 @@ func (d *daemon) changeDNS(command dnsCommand) handler[api.DNSRequest, api.DNS] 
 	return change(d, withNode(d, func(ctx context.Context, n *node.Node, req api.DNSRequest) (api.DNS, error) {
 		return command(n.Names, ctx, asCaller(ctx, n), req)
 	}))
-}
-
-// WithNames lets the daemon change this machine's real resolver.
-func (m Machine) WithNames(stateDir, device string) Machine {
-	system := resolver.New(resolver.Path, stateDir, device)
-	m.Resolver, m.Network = system, underlay.WithNameServers(m.Network, system.Bypass)
-	return m
 }
 
 // restoreNames undoes what a killed daemon left in the resolver. No node may be up.

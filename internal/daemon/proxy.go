@@ -127,12 +127,6 @@ func (d *daemon) reachUDP(ctx context.Context, host string, port uint16) (net.Co
 	return n.Forward.ReachUDP(ctx, n.Dialer("udp"), host, port)
 }
 
-// dialInterface leaves by the tunnel even where a route of the machine's is better.
-func (d *daemon) dialInterface(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
-	dialer := net.Dialer{Control: func(_, _ string, socket syscall.RawConn) error { return bindToDevice(socket, d.Interface) }}
-	return dialer.DialContext(ctx, network, to.String())
-}
-
 // reportMode adds to a status how apps here get into the tunnel.
 func (d *daemon) reportMode(report *api.Status) {
 	report.Userspace, report.Socks = d.Machine.Stack != nil, d.proxyAddress()

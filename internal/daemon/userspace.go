@@ -26,6 +26,7 @@ func (m Machine) InUserspace() Machine {
 		Network:      m.Network,
 		Proxy:        m.Proxy,
 		DefaultRoute: m.DefaultRoute,
+		DialOutside:  m.DialOutside,
 		Upstream:     m.Upstream,
 		Stack:        new(userspace.Stack),
 		CheckDevice:  func(string) error { return nil },

@@ -85,7 +85,7 @@ func (n *Node) assemble() error {
 	n.Routing, err = routing.Start(routing.Config{
 		Roster: view, Signer: n.Authority, Store: cfg.Store, Control: n.Control, Paths: t.Socket, Peers: n.Observer.Peers,
 		Router: router, Refresh: tunnel.Refresh, Rules: n.Access.Filter.Rules, Serve: n.Access.Serve, Traffic: n.Access.Filter,
-		Kernel: cfg.Kernel, Carrier: cfg.Carrier, Network: cfg.Network, Port: cfg.Port, Tasks: tasks, Log: log,
+		Kernel: cfg.Kernel, Carrier: cfg.Carrier, DialOutside: cfg.DialOutside, Network: cfg.Network, Port: cfg.Port, Tasks: tasks, Log: log,
 	})
 	if err != nil {
 		return err

@@ -56,6 +56,8 @@ type Config struct {
 	// DialTunnel connects through the device, whatever the machine's routes say. With nil, no
 	// office's name server is reached.
 	DialTunnel dns.Dialer
+	// DialOutside connects by the machine's own network; nil is [dns.Dial].
+	DialOutside dns.Dialer
 	// Listener, which may be nil, finds the listeners inside this process.
 	Listener forward.Listeners
 	// Userspace says that the device is no interface; see [Config.InUserspace].
@@ -113,6 +115,9 @@ func (c Config) withDefaults() Config {
 	c.Software.Level, c.Software.System = roster.MaxLevel, runtime.GOOS+"/"+runtime.GOARCH
 	if c.DialTunnel == nil {
 		c.DialTunnel = func(context.Context, string, netip.AddrPort) (net.Conn, error) { return nil, errors.ErrUnsupported }
+	}
+	if c.DialOutside == nil {
+		c.DialOutside = dns.Dial
 	}
 	if c.DialLocal == nil {
 		c.DialLocal = forward.DialKernel

@@ -12,7 +12,6 @@ import (
 	"tunneld/internal/api"
 	"tunneld/internal/machine/firewall"
 	"tunneld/internal/machine/lans"
-	"tunneld/internal/machine/underlay"
 	"tunneld/internal/session/roster"
 )
 
@@ -97,7 +96,7 @@ func (rt *Service) DialLAN(ctx context.Context, network string, to netip.AddrPor
 			addr, _ = netip.AddrFromSlice(raw)
 		}
 	}
-	return underlay.Dial(ctx, network, netip.AddrPortFrom(addr, to.Port()))
+	return rt.DialOutside(ctx, network, netip.AddrPortFrom(addr, to.Port()))
 }
 
 // lanReaches tells how the machine gets to the LAN of each subnet that it offers.

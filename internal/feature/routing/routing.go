@@ -16,6 +16,7 @@ import (
 	"tunneld/identity"
 	"tunneld/internal/api"
 	"tunneld/internal/base/task"
+	"tunneld/internal/machine/dns"
 	"tunneld/internal/machine/underlay"
 	"tunneld/internal/peer/control"
 	"tunneld/internal/session/authority"
@@ -60,10 +61,12 @@ type Config struct {
 	Kernel Kernel
 	// Carrier, which may be nil, forwards in its stead.
 	Carrier Carrier
-	Network underlay.Network
-	Port    uint16
-	Tasks   *task.Group
-	Log     *slog.Logger
+	// DialOutside connects by the machine's own network.
+	DialOutside dns.Dialer
+	Network     underlay.Network
+	Port        uint16
+	Tasks       *task.Group
+	Log         *slog.Logger
 }
 
 // A Service makes the tunnel and the kernel agree with the roster's routes, this

@@ -1,4 +1,4 @@
-package daemon
+package underlay
 
 import (
 	"errors"

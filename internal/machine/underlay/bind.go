@@ -1,0 +1,14 @@
+package underlay
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"syscall"
+)
+
+// DialInterface leaves by one interface, even where a route of the machine's is better.
+func DialInterface(ctx context.Context, name, network string, to netip.AddrPort) (net.Conn, error) {
+	dialer := net.Dialer{Control: func(_, _ string, socket syscall.RawConn) error { return bindToDevice(socket, name) }}
+	return dialer.DialContext(ctx, network, to.String())
+}
