@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -31,7 +32,8 @@ func pipeOf(path string) (name string, self *windows.SID, err error) {
 	if err != nil {
 		return "", nil, err
 	}
-	return fmt.Sprintf(`\\.\pipe\tunneld-%x`, sha256.Sum256([]byte(strings.ToLower(path)))), user.User.Sid, nil
+	// Wine knows the prefix only in capitals.
+	return fmt.Sprintf(`\\.\PIPE\tunneld-%x`, sha256.Sum256([]byte(strings.ToLower(path)))), user.User.Sid, nil
 }
 
 func dial(ctx context.Context, path string) (net.Conn, error) {
@@ -58,6 +60,11 @@ func publish(path string) (net.Listener, error) {
 		return nil, fmt.Errorf("another program holds the pipe of %s; end it, or choose another --socket", path)
 	case err != nil:
 		return nil, fmt.Errorf("cannot create the pipe: %w", err)
+	}
+	// The listener holds the name with an instance that it never serves. Wine hands that
+	// to the first caller, who had better be us. Windows refuses this call.
+	if unserved, err := os.Open(name); err == nil {
+		unserved.Close()
 	}
 	return listener, nil
 }
