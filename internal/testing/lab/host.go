@@ -32,6 +32,7 @@ type Host struct {
 
 	lab       *Lab
 	release   Release
+	through   []string // stands for the binary, if set
 	site      site
 	pid       int    // of the first process, which keeps the namespaces alive
 	network   string // the namespace of another host, if it shares that

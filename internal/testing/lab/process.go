@@ -17,8 +17,9 @@ const commandLimit = 2 * Patience
 
 // A Command is a program about to run on a host.
 type Command struct {
-	host *Host
-	cmd  *exec.Cmd
+	host  *Host
+	cmd   *exec.Cmd
+	limit time.Duration
 }
 
 // A Result is what a command printed, and its exit status.
@@ -32,7 +33,7 @@ func (h *Host) Command(name string, args ...string) *Command {
 	cmd := exec.Command(name, args...)
 	cmd.Dir, cmd.Env = h.Dir, h.Env
 	cmd.WaitDelay = time.Second // a child left behind may hold the output open
-	return &Command{h, cmd}
+	return &Command{h, cmd, commandLimit}
 }
 
 // Run runs a program that must succeed, and returns its standard output.
@@ -59,6 +60,12 @@ func (c *Command) Input(text string) *Command {
 	return c
 }
 
+// Within gives the command another limit on its time in the foreground.
+func (c *Command) Within(limit time.Duration) *Command {
+	c.limit = limit
+	return c
+}
+
 // AsNobody makes the command run without privileges. See HasOtherUsers.
 func (c *Command) AsNobody() *Command {
 	const nobody = 65534
@@ -73,10 +80,10 @@ func (c *Command) Try() Result {
 	var stdout, stderr strings.Builder
 	c.cmd.Stdout, c.cmd.Stderr = &stdout, &stderr
 	c.host.Must(c.cmd.Start)
-	limit := time.AfterFunc(commandLimit, func() { _ = c.cmd.Process.Kill() })
+	limit := time.AfterFunc(c.limit, func() { _ = c.cmd.Process.Kill() })
 	_ = c.cmd.Wait() // the status is in the Result
 	if !limit.Stop() {
-		t.Fatalf("%s: still running after %v\n%s%s", c, commandLimit, &stdout, &stderr)
+		t.Fatalf("%s: still running after %v\n%s%s", c, c.limit, &stdout, &stderr)
 	}
 	return Result{stdout.String(), stderr.String(), c.cmd.ProcessState.ExitCode()}
 }

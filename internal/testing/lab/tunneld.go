@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"tunneld/internal/api"
@@ -29,8 +30,15 @@ func Binary(t T) string {
 // Tunneld prepares a tunneld command on the host.
 func (h *Host) Tunneld(args ...string) *Command {
 	h.lab.t.Helper()
+	if h.through != nil {
+		return h.Command(h.through[0], slices.Concat(h.through[1:], args)...)
+	}
 	return h.Command(h.release.binary(h.lab.t), args...)
 }
+
+// Through makes the host's later tunneld commands begin with these words, such
+// as an emulator and a binary for it.
+func (h *Host) Through(words ...string) { h.through = words }
 
 // JSON runs a tunneld command that must succeed with --json, and decodes what it
 // prints.
