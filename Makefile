@@ -1,11 +1,13 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 PROTOC_GEN_GO_VERSION := v1.36.12
 NFPM_VERSION          := v2.45.2
+ACTIONLINT_VERSION    := v1.7.12
 
 # Tools are kept by version, so that raising one above installs it.
 GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 PROTOC_GEN_GO := bin/protoc-gen-go-$(PROTOC_GEN_GO_VERSION)/protoc-gen-go
 NFPM          := bin/nfpm-$(NFPM_VERSION)/nfpm
+ACTIONLINT    := bin/actionlint-$(ACTIONLINT_VERSION)/actionlint
 
 # Binaries are static, and are tested as they are built.
 export CGO_ENABLED ?= 0
@@ -16,8 +18,12 @@ SEEDS    ?= 5000
 ADMINSEEDS ?= 20000
 SOAKTIME ?= 5m
 PREFIX   ?= /usr/local
-ARCHES   ?= amd64 arm64
+ARCHES   ?= amd64 arm64 armv7
 VERSION  ?= $(shell packaging/version)
+
+# Man pages and packages are dated by the last commit, so that every build of it is the same.
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
+export SOURCE_DATE_EPOCH
 
 # An invite is pasted text, so neither make nor the shell may expand it.
 override INVITE := $(value INVITE)
@@ -29,7 +35,7 @@ export INVITE
 build:
 	go build -trimpath -o bin/tunneld ./cmd/tunneld
 
-# Userspace mode and the library are all that these systems have. Nothing runs what is built.
+# Userspace mode and the library are all that these systems have.
 cross:
 	GOOS=darwin GOARCH=arm64 go build -o bin/darwin-arm64/tunneld ./cmd/tunneld
 	GOOS=windows GOARCH=amd64 go build -o bin/windows-amd64/tunneld.exe ./cmd/tunneld
@@ -97,16 +103,14 @@ manual:
 package: manual $(NFPM)
 	packaging/build $(NFPM) bin/manual dist '$(VERSION)' $(ARCHES)
 
-# Two versions, so that one can be upgraded to the other.
-test-package: manual $(NFPM)
+test-package: manual $(NFPM) $(ACTIONLINT)
 	@scripts/need package
-	packaging/build $(NFPM) bin/manual bin/trial 1.0.0 $$(go env GOARCH)
-	packaging/build $(NFPM) bin/manual bin/trial 1.0.0+git1 $$(go env GOARCH)
-	$(SUDO) packaging/trial bin/trial/tunneld_1.0.0_*.deb bin/trial/tunneld_1.0.0+git1_*.deb
+	packaging/test $(NFPM) $(ACTIONLINT) bin/manual $(ARGS)
 
 # Only the copying takes root, whose PATH seldom has Go.
 install: build manual
-	$(if $(DESTDIR),,$(SUDO)) packaging/install bin/tunneld bin/manual '$(PREFIX)' '$(DESTDIR)'
+	packaging/notices >bin/notices
+	$(if $(DESTDIR),,$(SUDO)) packaging/install bin/tunneld bin/manual bin/notices '$(PREFIX)' '$(DESTDIR)'
 
 uninstall:
 	$(if $(DESTDIR),,$(SUDO)) packaging/uninstall '$(PREFIX)' '$(DESTDIR)'
@@ -122,3 +126,6 @@ $(PROTOC_GEN_GO):
 
 $(NFPM):
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+
+$(ACTIONLINT):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/rhysd/actionlint/cmd/actionlint@$(ACTIONLINT_VERSION)
