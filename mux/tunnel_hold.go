@@ -12,10 +12,13 @@ import (
 
 // Limits on the packets that wait for a peer's keys. Later ones are dropped.
 const (
-	maxHeldPackets = 128     // for one peer
+	maxHeldPackets = 128     // for one peer; the last run may go past it
 	maxHeldBytes   = 4 << 20 // for all peers
 	maxHeldTime    = 10 * time.Second
 )
+
+// maxReleaseRounds ends a release that packets join as fast as it can send them.
+const maxReleaseRounds = 8
 
 type heldPacket struct {
 	offload.Frame
@@ -33,10 +36,11 @@ func (t *Tunnel) hold(id identity.ID, lane uint8, f *offload.Frame) (*tunnelPeer
 		return p, keys
 	}
 	if t.heldBytes+len(f.Packet) <= maxHeldBytes {
-		if p = t.wakeLocked(id); p != nil && len(p.held) < maxHeldPackets {
+		if p = t.wakeLocked(id); p != nil && p.heldCount < maxHeldPackets {
 			held := heldPacket{*f, lane, time.Now().Add(maxHeldTime)}
 			held.Packet = slices.Clone(f.Packet)
 			p.held = append(p.held, held)
+			p.heldCount += f.Count()
 			t.heldBytes += len(f.Packet)
 			return nil, nil
 		}
@@ -49,9 +53,13 @@ func (t *Tunnel) hold(id identity.ID, lane uint8, f *offload.Frame) (*tunnelPeer
 // overtakes another.
 func (t *Tunnel) release(p *tunnelPeer, keys *seal.Keys) {
 	s := newSender(t, 0)
-	for held := t.takeHeld(p, keys); len(held) > 0; held = t.takeHeld(p, keys) {
+	for range maxReleaseRounds {
+		held := t.takeHeld(p, keys)
+		if len(held) == 0 {
+			return
+		}
 		for _, h := range held {
-			if filter, ok := t.filter.(extendedFilter); ok && filter.StillOutbound(p.id, h.Packet) || !ok && t.filter.Outbound(p.id, h.Packet) {
+			if t.stillOutbound(p.id, h.Packet) {
 				s.lane = h.lane
 				s.seal(p, keys, &h.Frame)
 			} else {
@@ -60,6 +68,20 @@ func (t *Tunnel) release(p *tunnelPeer, keys *seal.Keys) {
 		}
 		s.flush()
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for len(p.held) > 0 {
+		p.dropLocked(tally.HoldFull)
+	}
+	p.held = nil
+	p.sending.Store(keys)
+}
+
+func (t *Tunnel) stillOutbound(to identity.ID, packet []byte) bool {
+	if filter, ok := t.filter.(extendedFilter); ok {
+		return filter.StillOutbound(to, packet)
+	}
+	return t.filter.Outbound(to, packet)
 }
 
 // takeHeld returns the packets that wait for p. If there are none, keys come into use.
@@ -85,7 +107,7 @@ func (t *Tunnel) retire(p *tunnelPeer) bool {
 		return false
 	}
 	for len(p.held) > 0 {
-		p.dropLocked()
+		p.dropLocked(tally.HoldExpired)
 	}
 	for len(p.offers) > 0 {
 		(<-p.offers).stream.Close()
@@ -96,18 +118,20 @@ func (t *Tunnel) retire(p *tunnelPeer) bool {
 
 func (p *tunnelPeer) expireLocked() {
 	for len(p.held) > 0 && time.Now().After(p.held[0].expires) {
-		p.dropLocked()
+		p.dropLocked(tally.HoldExpired)
 	}
 }
 
-func (p *tunnelPeer) dropLocked() {
+func (p *tunnelPeer) dropLocked(why tally.Reason) {
 	held := p.popLocked()
-	p.tunnel.counters.Drop(tally.HoldExpired, held.Count())
+	p.tunnel.counters.Drop(why, held.Count())
 }
 
 func (p *tunnelPeer) popLocked() heldPacket {
 	held := p.held[0]
+	p.held[0] = heldPacket{} // so that the array does not keep its bytes
 	p.held = p.held[1:]
+	p.heldCount -= held.Count()
 	p.tunnel.heldBytes -= len(held.Packet)
 	return held
 }

@@ -31,6 +31,7 @@ type tunnelPeer struct {
 	sending     atomic.Pointer[seal.Keys] // nil while packets are held
 	traffic     atomic.Pointer[counters]  // the link's, once there is one
 	held        []heldPacket              // guarded by Tunnel.mu
+	heldCount   int                       // the packets that held stands for; likewise
 	sent, heard flag                      // a packet, since the last upkeep
 }
 

@@ -184,6 +184,9 @@ func TestFlowsKeepTheirOrderOnSeveralLoops(t *testing.T) {
 				senders.Go(func() {
 					for i := range 60 { // the first are held, and both bulk and lone packets follow
 						r := a.run(port, []int{50_000, 100, 3000}[i%3])
+						if i < 12 {
+							r.Payload = r.Payload[:100] // so that the hold has room
+						}
 						r.Seq = uint32(len(want[port]))
 						want[port] = append(want[port], r.Payload...)
 						a.kernel.send(r)
