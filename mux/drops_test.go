@@ -44,3 +44,13 @@ func TestOnlyUnicastCountsAsRefused(t *testing.T) {
 		assert.Zero(t, send(netip.MustParseAddr("224.0.0.251")))
 	})
 }
+
+func TestDatagramsThatNothingCanTakeAreCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, long := newTestNet(t).start(identity.NewKey()), make([]byte, maxDatagram+1)
+		long[0] = 0x40 // QUIC
+		m.Deliver(identity.ID{3}, [][]byte{{4}, long})
+		assert.EqualValues(t, 1, m.cfg.Counters.Drops[tally.NoKeys].Load())
+		assert.EqualValues(t, 1, m.cfg.Counters.Drops[tally.BadDatagram].Load())
+	})
+}

@@ -119,8 +119,13 @@ func (m *Mux) Deliver(from identity.ID, datagrams [][]byte) {
 }
 
 func (m *Mux) deliverPackets(from identity.ID, run [][]byte) {
-	if t := m.tunnel.Load(); len(run) > 0 && t != nil {
+	if len(run) == 0 {
+		return
+	}
+	if t := m.tunnel.Load(); t != nil {
 		t.deliver(from, run)
+	} else {
+		m.cfg.Counters.Drop(tally.NoKeys, len(run))
 	}
 }
 

@@ -66,6 +66,7 @@ func newPacketConn(network Network, counters *tally.Counters, local net.Addr, se
 // deliver queues a copy of b for ReadFrom, or drops it.
 func (c *packetConn) deliver(from identity.ID, b []byte) {
 	if len(b) > maxDatagram {
+		c.counters.Drop(tally.BadDatagram, 1)
 		return
 	}
 	c.mu.Lock()

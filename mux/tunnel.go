@@ -38,6 +38,9 @@ type standbyRouter interface {
 
 // A Filter says which packets may pass. Its methods are called from several
 // goroutines, borrow the packet, and must not block.
+//
+// A packet may stand for a run of one flow's TCP segments or UDP datagrams: one set of
+// headers before all their payloads. Its TCP or UDP checksum may not be filled in yet.
 type Filter interface {
 	Inbound(from identity.ID, packet []byte) bool
 	Outbound(to identity.ID, packet []byte) bool

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"tunneld/internal/base/tally"
 	"tunneld/internal/wire"
 )
 
@@ -73,13 +74,15 @@ func putFragment(frame, datagram []byte, id uint32, index, count int) {
 
 // join takes a fragment, and returns the datagram that it completes, or nil. The
 // caller frees it.
-func (f *fragments) join(frame []byte) *buffer {
+func (f *fragments) join(frame []byte, counters *tally.Counters) *buffer {
 	if len(frame) <= fragmentHeader {
+		counters.Drop(tally.BadDatagram, 1)
 		return nil
 	}
 	id, size := binary.BigEndian.Uint32(frame[1:]), int(binary.BigEndian.Uint16(frame[5:]))
 	index, count, piece := int(frame[7]), int(frame[8]), frame[fragmentHeader:]
 	if count > maxPieces || index >= count || len(piece) != ceilDiv(size, count) || index*len(piece) >= size {
+		counters.Drop(tally.BadDatagram, 1)
 		return nil
 	}
 
@@ -96,6 +99,9 @@ func (f *fragments) join(frame []byte) *buffer {
 		*slot = partial{data: poolFor(size).Get().(*buffer)}
 	}
 	if slot.id != id || slot.count != count || len(slot.data.bytes) != size {
+		if slot.have != 0 {
+			counters.Drop(tally.Incomplete, 1)
+		}
 		slot.id, slot.count, slot.have, slot.data.bytes = id, count, 0, slot.data.bytes[:size]
 	}
 	copy(slot.data.bytes[index*len(piece):], piece)

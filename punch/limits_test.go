@@ -118,10 +118,11 @@ func TestOffersAreBoundedInSizeAndRate(t *testing.T) {
 
 func TestUnfinishedFragmentsAreBounded(t *testing.T) {
 	var joiner fragments
+	var counters tally.Counters
 	piece := func(size int, id uint32, index, count int) *buffer {
 		frame := make([]byte, fragmentHeader+ceilDiv(size, count))
 		putFragment(frame, make([]byte, size), id, index, count)
-		return joiner.join(frame)
+		return joiner.join(frame, &counters)
 	}
 	for size, room := range map[int]uint32{smallDatagram: smallPartials, maxDatagram: largePartials} {
 		for id := range room + 1 {
@@ -133,6 +134,8 @@ func TestUnfinishedFragmentsAreBounded(t *testing.T) {
 	for index := range maxPieces + 1 {
 		assert.Nil(t, piece(10*(maxPieces+1), 0, index, maxPieces+1))
 	}
+	assert.EqualValues(t, 4, counters.Drops[tally.Incomplete].Load())
+	assert.EqualValues(t, maxPieces+1, counters.Drops[tally.BadDatagram].Load())
 }
 
 func TestNewcomersArePaced(t *testing.T) {

@@ -13,6 +13,8 @@ const (
 	spareReadSize = 2048
 	// fullReadSize lets short reads be gathered into a run of 48 KiB.
 	fullReadSize = 48<<10 + underlay.ReadSize
+	// maxJunk bounds a receiver's junk. From half of it up, junk is what fills the socket.
+	maxJunk = 128
 )
 
 // A backlogConn is a socket that can tell what waits in it.
@@ -31,6 +33,9 @@ type receiver struct {
 	// shedding drops sealed packets, which take far longer to open than to read. Else
 	// a flood of them would crowd out Pings and links, and the path would be given up.
 	shedding bool
+	// junk is by how much refused datagrams have lately outnumbered sealed ones. Shedding
+	// would not help against those, and would let a stranger stop every packet.
+	junk int
 
 	// Data is handed on in runs that came by one path.
 	from   hop
@@ -140,15 +145,15 @@ func (r *receiver) relayed(from hop, frame []byte) {
 
 func (r *receiver) data(datagram []byte) {
 	if wire.Type(datagram[0]) == wire.TypeFragment {
-		whole := r.path.peer.flow.fragments.join(datagram)
+		whole := r.path.peer.flow.fragments.join(datagram, r.config.Counters)
 		if whole == nil {
 			return
 		}
 		r.joined, datagram = append(r.joined, whole), whole.bytes
 	}
 	switch kind := wire.Type(datagram[0]); {
-	case kind.WireGuard() && r.shedding:
-		r.drop(tally.SocketFull)
+	case kind.WireGuard() && r.sheds():
+		r.config.Counters.Drop(tally.SocketFull, 1)
 	case kind.WireGuard() || kind.QUIC():
 		r.run = append(r.run, datagram)
 	default:
@@ -156,7 +161,16 @@ func (r *receiver) data(datagram []byte) {
 	}
 }
 
-func (r *receiver) drop(why tally.Reason) { r.config.Counters.Drop(why, 1) }
+// sheds notes a sealed packet, and reports whether to drop it.
+func (r *receiver) sheds() bool {
+	r.junk = max(r.junk-1, 0)
+	return r.shedding && r.junk < maxJunk/2
+}
+
+func (r *receiver) drop(why tally.Reason) {
+	r.junk = min(r.junk+1, maxJunk)
+	r.config.Counters.Drop(why, 1)
+}
 
 func (r *receiver) flush() {
 	if len(r.run) > 0 {

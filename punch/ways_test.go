@@ -76,3 +76,20 @@ func TestACrowdedSocketShedsOnlyPackets(t *testing.T) {
 	assert.Equal(t, [][]byte{{quic}}, r.run)
 	assert.EqualValues(t, 1, r.config.Counters.Drops[tally.SocketFull].Load())
 }
+
+func TestASocketCrowdedByJunkShedsNothing(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		const packet = 4
+		r := receiver{Socket: w.node(w.Host("a", simnet.Public)).Socket, shedding: true}
+		for range maxJunk {
+			r.sort(hop{}, []byte{packet}) // by no known path
+		}
+		r.data([]byte{packet})
+		assert.Len(t, r.run, 1)
+
+		for range maxJunk {
+			r.data([]byte{packet})
+		}
+		assert.NotZero(t, r.config.Counters.Drops[tally.SocketFull].Load(), "once packets are the flood")
+	})
+}

@@ -71,8 +71,8 @@ func FuzzFragments(f *testing.F) {
 	f.Add([]byte("\x13\x00\x00\x00\x09\x00\x05\x00\x02hel"), []byte("\x13\x00\x00\x00\x09\x00\x05\x01\x02lo\x00"))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		var joiner fragments
-		joiner.join(first)
-		if whole := joiner.join(second); whole != nil {
+		joiner.join(first, new(tally.Counters))
+		if whole := joiner.join(second, new(tally.Counters)); whole != nil {
 			assert.LessOrEqual(t, len(whole.bytes), len(first)+len(second))
 		}
 	})
@@ -107,7 +107,7 @@ func TestBatchesAndFragmentsKeepEveryDatagram(t *testing.T) {
 		}
 		conn := &recorder{keep: true}
 		(&Socket{config: Config{Counters: new(tally.Counters)}, sockets: sockets{main: conn}}).write(way{peer: new(peer), size: safeSize}, sent)
-		r := receiver{path: &path{peer: new(peer)}}
+		r := receiver{Socket: &Socket{config: Config{Counters: new(tally.Counters)}}, path: &path{peer: new(peer)}}
 		for _, d := range conn.datagrams {
 			require.LessOrEqual(t, len(d), safeSize)
 			r.data(d)
