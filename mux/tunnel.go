@@ -3,6 +3,7 @@ package mux
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -89,17 +90,19 @@ type Tunnel struct {
 }
 
 // NewTunnel starts carrying packets over m, which can have only one Tunnel.
-func NewTunnel(m *Mux, c TunnelConfig) (*Tunnel, error) { return newTunnel(m, c, packetsHeader), nil }
+func NewTunnel(m *Mux, c TunnelConfig) (*Tunnel, error) { return newTunnel(m, c, packetsHeader) }
 
-func newTunnel(m *Mux, c TunnelConfig, highest Header) *Tunnel {
+func newTunnel(m *Mux, c TunnelConfig, highest Header) (*Tunnel, error) {
+	device, blocks := framesOf(c.Device)
+	queues, err := device.Queues()
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("opening the device's queues: %w", err), c.Device.Close())
+	}
 	t := &Tunnel{
-		mux: m, header: highest, router: c.Router, filter: c.Filter, counters: m.cfg.Counters, device: c.Device,
+		mux: m, header: highest, router: c.Router, filter: c.Filter, counters: m.cfg.Counters, device: c.Device, runs: device.Runs(),
 		branchWake: task.NewSignal(), tasks: task.NewGroup(context.Background()), closeDevice: sync.OnceValue(c.Device.Close),
 		done: make(chan struct{}), peers: make(map[identity.ID]*tunnelPeer),
 	}
-	device, blocks := framesOf(c.Device)
-	t.runs = device.Runs()
-	queues := device.Queues()
 	for _, q := range queues {
 		t.receivers = append(t.receivers, newReceiver(t, q, blocks))
 	}
@@ -123,7 +126,7 @@ func newTunnel(m *Mux, c TunnelConfig, highest Header) *Tunnel {
 	m.tunnel.Store(t)
 	m.Handle(wireGuardHeader, t.accept)
 	m.Handle(highest, t.accept)
-	return t
+	return t, nil
 }
 
 // Refresh applies a change in the Router's answers, and ends the exchange with

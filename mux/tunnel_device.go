@@ -27,8 +27,8 @@ type plainDevice struct {
 	written [1][]byte
 }
 
-func (d *plainDevice) Queues() []offload.Queue { return []offload.Queue{d} }
-func (d *plainDevice) Runs() offload.Runs      { return offload.Runs{} }
+func (d *plainDevice) Queues() ([]offload.Queue, error) { return []offload.Queue{d}, nil }
+func (d *plainDevice) Runs() offload.Runs               { return offload.Runs{} }
 
 func (d *plainDevice) Write(f offload.Frame) error {
 	for packet := range f.Cut(true) {

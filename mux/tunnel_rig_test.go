@@ -187,7 +187,9 @@ func (n *tunnelNode) boot() *tunnelNode {
 		n.kernel = newTestKernel(n.dev, n.queues)
 		device = n.kernel
 	}
-	n.Tunnel = newTunnel(m, TunnelConfig{Device: device, Router: n.routes, Filter: n}, cmp.Or(n.speaks, packetsHeader))
+	var err error
+	n.Tunnel, err = newTunnel(m, TunnelConfig{Device: device, Router: n.routes, Filter: n}, cmp.Or(n.speaks, packetsHeader))
+	require.NoError(n.t, err)
 	n.t.Cleanup(func() { n.Close() })
 	return n
 }

@@ -45,8 +45,8 @@ func newTestKernel(d *testDevice, queues int) *testKernel {
 	return k
 }
 
-func (k *testKernel) Queues() []offload.Queue { return k.queues }
-func (*testKernel) Runs() offload.Runs        { return offload.Runs{TCP: true, UDP: true} }
+func (k *testKernel) Queues() ([]offload.Queue, error) { return k.queues, nil }
+func (*testKernel) Runs() offload.Runs                 { return offload.Runs{TCP: true, UDP: true} }
 
 // send keeps a flow to one queue.
 func (k *testKernel) send(r segments.Run) {

@@ -4,15 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-	wgtun "golang.zx2c4.com/wireguard/tun"
 
+	"tunneld/internal/machine/nonblock"
 	"tunneld/internal/machine/underlay"
-	"tunneld/internal/wire/offload"
+	"tunneld/internal/wire/seal"
 )
 
 const (
@@ -37,31 +36,29 @@ func open(c Config, attach attacher) (*Interface, error) {
 	if err := Check(c.Name); err != nil {
 		return nil, err
 	}
-	d, err := create(c.Name, !c.NoOffload, queueCount(), attach)
-	if err != nil && queueCount() > 1 {
-		d, err = create(c.Name, !c.NoOffload, 1, attach)
+	fds, err := create(c.Name, !c.NoOffload, true, attach)
+	if err != nil {
+		fds, err = create(c.Name, !c.NoOffload, false, attach)
 	}
 	if err != nil && !c.NoOffload {
 		c.NoOffload = true
-		d, err = create(c.Name, false, 1, attach)
+		fds, err = create(c.Name, false, false, attach)
 	}
 	if err != nil {
 		return nil, err
 	}
-	remove := remover(d.fd)
-	var device wgtun.Device
-	if err = configure(c); err == nil {
-		device, _, err = wgtun.CreateUnmonitoredTUNFromFD(d.fd) // owns fd, even if it fails
-	} else {
-		defer unix.Close(d.fd)
-	}
+	remove := remover(fds.first)
+	device, err := newKernelDevice(fds, !c.NoOffload)
 	if err != nil {
 		remove()
-		closeAll(d.spares)
 		return nil, fmt.Errorf("set up interface %s: %w", c.Name, err)
 	}
-	runs := offload.Runs{TCP: !c.NoOffload, UDP: !c.NoOffload && takesUDPRuns(device.File())}
-	return newInterface(&kernelDevice{device, runs, d.spares}, c, remove), nil
+	i := newInterface(device, c, remove)
+	if err := configure(c); err != nil {
+		i.Close()
+		return nil, fmt.Errorf("set up interface %s: %w", c.Name, err)
+	}
+	return i, nil
 }
 
 // Check returns the error that Open would give for want of permission, of the
@@ -105,7 +102,7 @@ func awaitFree(name string) error {
 }
 
 func openClone() (int, error) {
-	fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	switch {
 	case err == nil:
 		return fd, nil
@@ -118,14 +115,8 @@ func openClone() (int, error) {
 	}
 }
 
-// descriptors keep an interface alive.
-type descriptors struct {
-	fd     int
-	spares []*os.File
-}
-
 // create makes the interface. It never attaches to an existing one, which Close could not remove.
-func create(name string, offloads bool, queues int, attach attacher) (d descriptors, err error) {
+func create(name string, offloads, queues bool, attach attacher) (d descriptors, err error) {
 	request, err := unix.NewIfreq(name)
 	if err != nil {
 		return d, explain(err, name)
@@ -134,20 +125,22 @@ func create(name string, offloads bool, queues int, attach attacher) (d descript
 	if offloads {
 		flags |= unix.IFF_VNET_HDR
 	}
-	if queues > 1 {
+	if queues {
 		flags |= unix.IFF_MULTI_QUEUE
 	}
 	request.SetUint16(flags)
 
-	if d.fd, err = openClone(); err != nil {
+	if d.first, err = openClone(); err != nil {
 		return d, err
 	}
-	if err = attach(d.fd, request); err == nil && queues > 1 {
-		d.spares, err = openSpares(d.fd, request, queues)
+	if err = attach(d.first, request); err == nil && queues {
+		err = d.addQueues(request, min(max(nonblock.Cores()/2, 1), seal.Lanes)) // a core for each direction of each
+	} else if err == nil {
+		err = d.shareFirst()
 	}
 	if err != nil {
-		remover(d.fd)()
-		unix.Close(d.fd)
+		remover(d.first)()
+		closeAll(append(d.readers, d.first))
 		return d, explain(err, name)
 	}
 	return d, nil
@@ -156,8 +149,6 @@ func create(name string, offloads bool, queues int, attach attacher) (d descript
 // An attacher gives a descriptor of the clone device its interface.
 type attacher func(fd int, request *unix.Ifreq) error
 
-// attach tries the offloads that wireguard will ask for: if it is the one to be
-// refused, it keeps the descriptor, and with that the name.
 func attach(fd int, request *unix.Ifreq) error {
 	offloads := request.Uint16()&unix.IFF_VNET_HDR != 0
 	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil || !offloads {

@@ -4,104 +4,109 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-	wgtun "golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/internal/wire/offload"
-	"tunneld/internal/wire/seal"
 )
 
-// queueCount leaves a core for each direction of each queue.
-func queueCount() int { return min(max(runtime.GOMAXPROCS(0)/2, 1), seal.Lanes) }
-
-// A kernelDevice is read either as a [wgtun.Device], or by its Queues.
-type kernelDevice struct {
-	wgtun.Device
-	runs offload.Runs
-	// spares are further descriptors. They get no packets until Queues is called.
-	spares []*os.File
+// descriptors keep an interface alive.
+type descriptors struct {
+	first int
+	// readers are further queues, which get no packets yet. On a kernel that has
+	// none, the one reader is a copy of first.
+	readers []int
+	shared  bool
 }
 
-func (d *kernelDevice) Runs() offload.Runs { return d.runs }
-
-// Queues has the spares take over the reading, if there are any. Writes then go by the
-// first descriptor, which is detached: the kernel would move a flow to the queue on
-// which its replies are written, and so reorder it.
-func (d *kernelDevice) Queues() (queues []offload.Queue) {
-	first := d.File()
-	for _, spare := range d.spares {
-		if setQueue(spare, unix.IFF_ATTACH_QUEUE) == nil {
-			queues = append(queues, newQueue(spare, first, d.runs.TCP))
-		}
-	}
-	if len(queues) == 0 || setQueue(first, unix.IFF_DETACH_QUEUE) != nil {
-		queues = append(queues, newQueue(first, first, d.runs.TCP))
-	}
-	return queues
-}
-
-func (d *kernelDevice) Close() error {
-	closeAll(d.spares)
-	return d.Device.Close()
-}
-
-func closeAll(files []*os.File) {
-	for _, f := range files {
-		f.Close()
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		unix.Close(fd)
 	}
 }
 
-func control(f *os.File, call func(fd int) error) (failure error) {
-	raw, err := f.SyscallConn()
-	if err == nil {
-		err = raw.Control(func(fd uintptr) { failure = call(int(fd)) })
-	}
-	return errors.Join(err, failure)
-}
-
-func setQueue(f *os.File, state uint16) error {
-	var request unix.Ifreq
-	request.SetUint16(state)
-	return control(f, func(fd int) error { return unix.IoctlIfreq(fd, unix.TUNSETQUEUE, &request) })
-}
-
-// takesUDPRuns reports whether the kernel is one of 6.2 or later, and then asks it for such runs.
-func takesUDPRuns(f *os.File) bool {
-	return control(f, func(fd int) error {
-		return unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, tcpOffloads|unix.TUN_F_USO4|unix.TUN_F_USO6)
-	}) == nil
-}
-
-// openSpares opens n more descriptors of the interface that fd was given by request.
-// Any user may do that until the interface has an owner, so it counts them afterwards.
-func openSpares(fd int, request *unix.Ifreq, n int) (spares []*os.File, err error) {
-	defer func() {
-		if err != nil {
-			closeAll(spares)
-		}
-	}()
-	if err := unix.IoctlSetInt(fd, unix.TUNSETOWNER, os.Geteuid()); err != nil {
-		return nil, err
+// addQueues opens n more queues of the interface that request gave d.first. Any
+// user may do that until the interface has an owner, so it counts them afterwards.
+func (d *descriptors) addQueues(request *unix.Ifreq, n int) error {
+	if err := unix.IoctlSetInt(d.first, unix.TUNSETOWNER, os.Geteuid()); err != nil {
+		return err
 	}
 	request.SetUint16(request.Uint16() &^ unix.IFF_TUN_EXCL)
 	for range n {
-		spare, err := openClone()
+		fd, err := openClone()
 		if err != nil {
-			return spares, err
+			return err
 		}
-		// The poller must not see the descriptor before it has an interface.
-		err = errors.Join(unix.IoctlIfreq(spare, unix.TUNSETIFF, request), unix.SetNonblock(spare, true))
-		spares = append(spares, os.NewFile(uintptr(spare), clonePath))
-		if err = errors.Join(err, setQueue(spares[len(spares)-1], unix.IFF_DETACH_QUEUE)); err != nil {
-			return spares, err
+		d.readers = append(d.readers, fd)
+		if err := errors.Join(unix.IoctlIfreq(fd, unix.TUNSETIFF, request), setQueue(fd, unix.IFF_DETACH_QUEUE)); err != nil {
+			return err
 		}
 	}
 	link, err := netlink.LinkByName(request.Name())
 	if tun, ok := link.(*netlink.Tuntap); err == nil && (!ok || tun.Queues != 1 || tun.DisabledQueues != n) {
 		err = fmt.Errorf("another program has opened %s", request.Name())
 	}
-	return spares, err
+	return err
+}
+
+func (d *descriptors) shareFirst() error {
+	fd, err := unix.FcntlInt(uintptr(d.first), unix.F_DUPFD_CLOEXEC, 0)
+	if err == nil {
+		d.readers, d.shared = []int{fd}, true
+	}
+	return err
+}
+
+func setQueue(fd int, state uint16) error {
+	var request unix.Ifreq
+	request.SetUint16(state)
+	return unix.IoctlIfreq(fd, unix.TUNSETQUEUE, &request)
+}
+
+// A kernelDevice is read either packet by packet, or by its Queues.
+type kernelDevice struct {
+	*packetDevice
+	descriptors
+	queues []*queue
+}
+
+// newKernelDevice takes over fds, even if it fails.
+func newKernelDevice(fds descriptors, offloads bool) (*kernelDevice, error) {
+	runs := offload.Runs{TCP: offloads}
+	runs.UDP = offloads && unix.IoctlSetInt(fds.first, unix.TUNSETOFFLOAD, tcpOffloads|unix.TUN_F_USO4|unix.TUN_F_USO6) == nil // since Linux 6.2
+	d := &kernelDevice{packetDevice: newPacketDevice(os.NewFile(uintptr(fds.first), clonePath), runs), descriptors: fds}
+	for i, fd := range fds.readers {
+		q, err := newQueue(fd, d.file, offloads)
+		if err != nil {
+			closeAll(fds.readers[i+1:])
+			return nil, errors.Join(err, d.Close())
+		}
+		d.queues = append(d.queues, q)
+	}
+	return d, nil
+}
+
+func (d *kernelDevice) Runs() offload.Runs { return d.runs }
+
+// Queues has the readers take over from the first descriptor, which goes on writing. If
+// a queue that gets packets did, the kernel would move each flow there, and so reorder it.
+func (d *kernelDevice) Queues() (queues []offload.Queue, err error) {
+	for _, q := range d.queues {
+		queues = append(queues, q)
+	}
+	if d.shared {
+		return queues, nil
+	}
+	for _, fd := range d.readers {
+		err = errors.Join(err, setQueue(fd, unix.IFF_ATTACH_QUEUE))
+	}
+	return queues, errors.Join(err, setQueue(d.first, unix.IFF_DETACH_QUEUE))
+}
+
+func (d *kernelDevice) Close() error {
+	for _, q := range d.queues {
+		q.source.Close()
+	}
+	return d.file.Close()
 }

@@ -102,8 +102,7 @@ func (i *Interface) Unwrap(outer wgtun.Device) wgtun.Device {
 	return outer
 }
 
-// Events yields one EventUp, and is closed by Close. The link is not watched,
-// since wireguard's watcher would wake an idle daemon every second.
+// Events yields one EventUp, and is closed by Close. The link is not watched.
 func (i *Interface) Events() <-chan wgtun.Event { return i.events }
 
 // Close ends a blocked Read, and returns once the interface, its addresses and

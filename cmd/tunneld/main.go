@@ -10,11 +10,13 @@ import (
 	"os/signal"
 	"syscall"
 
+	"tunneld/internal/machine/nonblock"
 	"tunneld/tun"
 )
 
 func main() {
 	limitHeadroom()
+	nonblock.AllowBusy()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
 	app := &app{

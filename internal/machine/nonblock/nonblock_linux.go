@@ -30,21 +30,3 @@ func (m Mode) Call(trap uintptr, fd int, data unsafe.Pointer, last int) (int, un
 	n, _, errno := unix.Syscall(trap, uintptr(fd), uintptr(data), uintptr(last))
 	return int(n), errno
 }
-
-// A Streak counts the reads of a descriptor since it was last found empty.
-type Streak uint8
-
-// loneReads are one for the packet, and one to find that no other follows.
-const loneReads = 2
-
-// Mode returns the mode for the next read.
-func (s *Streak) Mode() Mode { return *s < loneReads }
-
-// Note takes the outcome of a read.
-func (s *Streak) Note(errno unix.Errno) {
-	if errno == unix.EAGAIN {
-		*s = 0
-	} else if *s < loneReads {
-		*s++
-	}
-}

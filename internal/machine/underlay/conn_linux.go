@@ -4,10 +4,8 @@ import (
 	"encoding/binary"
 	"net"
 	"net/netip"
-	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,11 +20,10 @@ const (
 	crowdCheck = 16
 )
 
-// A conn reads through Go's poller, and writes straight to the descriptor: the
-// poller would make writers take turns, and wait without limit.
+// A conn writes straight to the descriptor, so that writers neither take turns nor
+// wait without limit.
 type conn struct {
-	file    *os.File
-	raw     syscall.RawConn
+	source  *nonblock.Source
 	port    uint16
 	gso     atomic.Bool
 	sources sources
@@ -34,8 +31,7 @@ type conn struct {
 	open sync.RWMutex // writers share it, so that Close cannot free fd under them
 	fd   int          // -1 once closed
 
-	reader  reader
-	tryRead func(fd uintptr) bool // reader.try, bound once so that Read does not allocate
+	reader reader
 }
 
 func (s *system) Listen(port uint16) (Conn, error) {
@@ -46,9 +42,10 @@ func (s *system) Listen(port uint16) (Conn, error) {
 	if err != nil {
 		return nil, listenError("UDP", port, err)
 	}
-	c := &conn{fd: fd, file: os.NewFile(uintptr(fd), "udp"), port: localAddr(fd).Port()}
-	c.raw, _ = c.file.SyscallConn() // fails only for a nil file
-	c.tryRead = c.reader.try
+	c := &conn{fd: fd, port: localAddr(fd).Port()}
+	if c.source, err = nonblock.NewSource(fd, c.reader.read); err != nil {
+		return nil, listenError("UDP", port, err)
+	}
 	// A kernel without GSO would ignore the request and send one huge datagram.
 	c.gso.Store(!s.options.NoGSO && setOption(fd, unix.SOL_UDP, unix.UDP_SEGMENT, 0))
 	return c, nil
@@ -90,7 +87,7 @@ func (c *conn) Close() error {
 		return net.ErrClosed
 	}
 	c.fd = -1
-	return c.file.Close()
+	return c.source.Close()
 }
 
 // A reader holds the arguments and results of the Read in progress.
@@ -98,40 +95,33 @@ type reader struct {
 	message
 	buffer  []byte
 	n       int
-	errno   unix.Errno
-	wait    bool
-	streak  nonblock.Streak
 	behind  int // reads since the socket was last empty
 	crowded bool
 }
 
-func (r *reader) try(fd uintptr) (done bool) {
-	r.n, r.errno = r.receive(r.streak.Mode(), int(fd), r.buffer, 0)
-	r.streak.Note(r.errno)
-	if r.behind++; r.errno == unix.EAGAIN {
+func (r *reader) read(mode nonblock.Mode, fd int) (errno unix.Errno) {
+	r.n, errno = r.receive(mode, fd, r.buffer, 0)
+	if r.behind++; errno == unix.EAGAIN {
 		r.behind, r.crowded = 0, false
 	}
-	return r.errno != unix.EAGAIN || !r.wait
+	return errno
 }
 
 func (c *conn) Read(b []byte) (n, segment int, from netip.AddrPort, err error) {
-	r := &c.reader
-	r.buffer, r.wait = b, true
-	for err = c.raw.Read(c.tryRead); err != nil || r.errno != 0; err = c.raw.Read(c.tryRead) {
-		if c.closed() {
+	for c.reader.buffer = b; ; time.Sleep(readRetry) {
+		if errno, err := c.source.Read(true); err != nil {
 			return 0, 0, from, net.ErrClosed
+		} else if errno == 0 {
+			n, segment, from = c.result()
+			return n, segment, from, nil
 		}
-		time.Sleep(readRetry)
 	}
-	n, segment, from = c.result()
-	return n, segment, from, nil
 }
 
 // ReadWaiting is Read, but returns nothing rather than block.
 func (c *conn) ReadWaiting(b []byte) (n, segment int, from netip.AddrPort) {
-	r := &c.reader
-	r.buffer, r.wait = b, false
-	if c.raw.Read(c.tryRead) != nil || r.errno != 0 {
+	c.reader.buffer = b
+	if errno, err := c.source.Read(false); err != nil || errno != 0 {
 		return 0, 0, from
 	}
 	return c.result()
@@ -157,12 +147,6 @@ func (c *conn) result() (n, segment int, from netip.AddrPort) {
 	}
 	c.sources.note(from, r.destination())
 	return r.n, segment, from
-}
-
-func (c *conn) closed() bool {
-	c.open.RLock()
-	defer c.open.RUnlock()
-	return c.fd < 0
 }
 
 func (c *conn) Write(b []byte, segment int, to netip.AddrPort) error {

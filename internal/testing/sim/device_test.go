@@ -85,8 +85,8 @@ type (
 	queue  struct{ d *device }
 )
 
-func (k kernel) Queues() []offload.Queue { return []offload.Queue{queue{k.device}} }
-func (kernel) Runs() offload.Runs        { return offload.Runs{TCP: true, UDP: true} }
+func (k kernel) Queues() ([]offload.Queue, error) { return []offload.Queue{queue{k.device}}, nil }
+func (kernel) Runs() offload.Runs                 { return offload.Runs{TCP: true, UDP: true} }
 
 func (q queue) Read(wait bool) (f offload.Frame, err error) {
 	if !wait && len(q.d.outbound) == 0 {

@@ -2,8 +2,8 @@ package offload
 
 // A Device is a network interface that moves frames.
 type Device interface {
-	// Queues returns at least one queue. The packets of a flow keep to one of them.
-	Queues() []Queue
+	// Queues is called once, and returns at least one. The packets of a flow keep to one of them.
+	Queues() ([]Queue, error)
 	// Runs says which runs a queue's Write takes.
 	Runs() Runs
 }
