@@ -133,7 +133,11 @@ func TestABlockedLinkThatHasOnlyItsConnectionEnds(t *testing.T) {
 		n := newTestNet(t)
 		a, b := n.pair(reachesWhileUp(n))
 		near, far := bothEnds(t, a, b, Duplex)
-		near.control, far.control = true, true
+		for _, s := range []*Stream{near, far} {
+			s.link.mu.Lock()
+			s.control = true
+			s.link.mu.Unlock()
+		}
 		time.Sleep(2 * doubtAfter)
 		n.setLoss(1)
 		fillWindow(t, near)

@@ -196,7 +196,9 @@ func TestFlowsKeepTheirOrderOnSeveralLoops(t *testing.T) {
 			}
 			senders.Wait()
 			time.Sleep(time.Second)
+			b.kernel.mu.Lock()
 			assert.Len(t, b.kernel.writes, queues[1], "loops in use")
+			b.kernel.mu.Unlock()
 			packets, _ := b.kernel.taken()
 			for _, packet := range packets {
 				r, ok := segments.ParseTCP(packet)
