@@ -314,6 +314,7 @@ func TestAReplayedHandshakeEarnsLessThanItsSizeAndNoKeys(t *testing.T) {
 			_, after := n.mux.Traffic(n.other.key.ID())
 			assert.Less(t, int(after-before), len(said[i]))
 			assert.Same(t, keys, n.keys())
+			assert.Equal(t, 1, n.drops(tally.Replayed))
 		}
 	})
 }

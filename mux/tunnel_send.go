@@ -65,6 +65,9 @@ func (s *sender) run(q offload.Reader) {
 		err := s.sendBatch(q)
 		switch {
 		case err == nil:
+		case errors.Is(err, offload.ErrBadFrame):
+			s.counters.Drop(tally.BadPacket, 1)
+			continue
 		case errors.Is(err, os.ErrClosed) || s.closed():
 			return
 		case failing:

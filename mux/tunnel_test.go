@@ -17,6 +17,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/base/tally"
+	"tunneld/internal/wire/offload"
 	"tunneld/internal/wire/seal"
 )
 
@@ -206,9 +207,11 @@ func TestTunnelOutlivesDeviceTrouble(t *testing.T) {
 	eachWay(t, func(_ *testing.T, a, b *tunnelNode) {
 		warm(a, b)
 		a.dev.errs <- errors.New("bad packet")
+		a.dev.errs <- offload.ErrBadFrame
 		a.dev.events <- tun.EventDown
 		a.dev.in <- []byte{0x45}
 		warm(a, b)
+		assert.Equal(t, 1, a.drops(tally.BadPacket))
 		a.dev.errs <- os.ErrClosed
 		<-a.Done()
 	})

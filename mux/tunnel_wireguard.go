@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"tunneld/internal/base/tally"
 	"tunneld/internal/wire/seal"
 )
 
@@ -81,6 +82,8 @@ func (k *wireGuardKeying) run(peer terms) error {
 				k.latest = keys
 				pr.receiving.add(keys)
 				k.repeat(response, firstResendDelay)
+			} else {
+				pr.peer.tunnel.counters.Drop(tally.Replayed, 1) // or from a clock that was set back
 			}
 		case <-used:
 			k.repeated, k.resend = nil, nil
@@ -106,6 +109,8 @@ func (k *wireGuardKeying) finish(response []byte) {
 		k.pairing.receiving.add(keys)
 		k.pairing.use(keys)
 		k.begun.Store(false)
+	} else {
+		k.pairing.peer.tunnel.counters.Drop(tally.Replayed, 1)
 	}
 	if k.latest != nil {
 		k.keepAlive(k.latest)

@@ -18,6 +18,7 @@ import (
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
 	"tunneld/internal/testing/lab"
+	"tunneld/internal/wire/offload"
 	"tunneld/tun"
 )
 
@@ -130,6 +131,8 @@ func TestCloseLeavesNothing(t *testing.T) {
 	assert.Equal(t, before, h.NetworkState())
 	assert.ErrorIs(t, <-read, os.ErrClosed)
 	assert.NoError(t, device.Close())
+	_, err := device.Device.(offload.Device).Queues()
+	assert.Error(t, err)
 	open(t, h, config())
 }
 

@@ -1,7 +1,6 @@
 package tun
 
 import (
-	"errors"
 	"os"
 	"syscall"
 	"unsafe"
@@ -18,8 +17,6 @@ const (
 	readSize = headerSize + 40 + 1<<16
 )
 
-var errBadFrame = errors.New("the kernel gave a packet that its own header does not describe")
-
 func parseFrame(read []byte, offloads bool) (offload.Frame, error) {
 	if !offloads {
 		return offload.Frame{Packet: read}, nil
@@ -29,7 +26,7 @@ func parseFrame(read []byte, offloads bool) (offload.Frame, error) {
 			return f, nil
 		}
 	}
-	return offload.Frame{}, errBadFrame
+	return offload.Frame{}, offload.ErrBadFrame
 }
 
 // A queue reads one descriptor of the interface, and writes to one.

@@ -92,6 +92,9 @@ func (d *kernelDevice) Runs() offload.Runs { return d.runs }
 // Queues has the readers take over from the first descriptor, which goes on writing. If
 // a queue that gets packets did, the kernel would move each flow there, and so reorder it.
 func (d *kernelDevice) Queues() (queues []offload.Queue, err error) {
+	if _, err := d.Name(); err != nil { // it has been closed, or deleted
+		return nil, err
+	}
 	for _, q := range d.queues {
 		queues = append(queues, q)
 	}

@@ -49,7 +49,8 @@ func NewSource(fd int, read func(mode Mode, fd int) unix.Errno) (*Source, error)
 	err = errors.Join(unix.SetNonblock(fd, true), unix.SetNonblock(epoll, true), s.watch(uintptr(epoll), unix.EPOLL_CTL_ADD))
 	s.watcher, s.try = os.NewFile(uintptr(epoll), "epoll"), s.attempt
 	s.raw, _ = s.watcher.SyscallConn() // fails only for a nil file
-	if err != nil {
+	// Only a file that the poller has taken can have a deadline.
+	if err = errors.Join(err, s.watcher.SetReadDeadline(time.Time{})); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -80,8 +81,12 @@ func (s *Source) attempt(epoll uintptr) (done bool) {
 		case !s.busy:
 			s.streak = min(s.streak, busyAfter-1)
 			return false
-		case !s.await() && s.watch(epoll, unix.EPOLL_CTL_ADD) == nil:
+		case s.await():
+		case s.watch(epoll, unix.EPOLL_CTL_ADD) == nil:
 			s.rest()
+		default: // the kernel is out of memory, and the caller will try again
+			s.errno = unix.ENOMEM
+			return true
 		}
 	}
 }

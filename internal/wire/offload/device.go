@@ -1,5 +1,10 @@
 package offload
 
+import "errors"
+
+// ErrBadFrame is a Reader's error for a packet that the kernel's header does not describe.
+var ErrBadFrame = errors.New("the interface gave a malformed packet")
+
 // A Device is a network interface that moves frames.
 type Device interface {
 	// Queues is called once, and returns at least one. The packets of a flow keep to one of them.
