@@ -44,32 +44,19 @@ func (a *Authority) RemoveMember(who string) (removed roster.Member, err error) 
 
 // RemoveMembers removes all that who names, or none. Each is a member, or "tag:" and a tag.
 func (a *Authority) RemoveMembers(who []string) (removed []roster.Member, err error) {
-	// One change can outrun the events that a roster holds, so these are gathered on the way.
-	const stride = roster.MaxHistory / 4
-	var events []roster.Event
 	err = a.enforce("members remove", func(r *roster.Roster, key identity.Key) (_ *roster.Roster, err error) {
 		if removed, err = selectMembers(r, who); err != nil {
 			return nil, fmt.Errorf("nobody was removed: %w", err)
 		}
-		events = nil
-		for some := range slices.Chunk(removed, stride) {
-			before := r.Head()
-			for _, m := range some {
-				if r, err = r.As(a.user).Remove(key, m.ID, roster.ReasonRemoved, time.Now()); err != nil {
-					return nil, fmt.Errorf("nobody was removed, because of %s: %w", m.Name, err)
-				}
+		for _, m := range removed {
+			if r, err = r.Remove(key, m.ID, roster.ReasonRemoved, time.Now()); err != nil {
+				return nil, fmt.Errorf("nobody was removed, because of %s: %w", m.Name, err)
 			}
-			events = slices.AppendSeq(events, r.History(before))
 		}
 		return r, nil
 	})
 	if err != nil && !errors.Is(err, store.ErrPostponed) {
 		return nil, err
-	}
-	if len(removed) > stride {
-		if err := a.Store.AddHistory(events); err != nil {
-			a.Log.Warn("the log lacks some removals", "err", err)
-		}
 	}
 	return removed, err
 }

@@ -171,6 +171,8 @@ func (l *Ledger) change(edit Edit, unsaved func(before, after *roster.Roster, er
 	if s := l.store.Load(); s != nil {
 		if err = s.SaveRoster(after); err != nil {
 			after, err = unsaved(before, after, err)
+		} else {
+			after = after.Saved()
 		}
 	}
 	after = cmp.Or(after, before)

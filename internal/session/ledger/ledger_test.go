@@ -85,3 +85,25 @@ func TestEarlierNewsDoesNotUndoARemoval(t *testing.T) {
 	told, _ := l.Watch()
 	assert.Same(t, l.Current(), told)
 }
+
+func TestTheLogHasEveryEventOfALongChange(t *testing.T) {
+	const invites = 2 * roster.MaxHistory
+	for _, level := range []roster.Level{roster.Level1, roster.Level2} {
+		s := rig.New(t)
+		l, disk, key := s.Host.Roster, s.Host.Store(), s.Host.Key
+		require.NoError(t, l.Commit(disk))
+		require.NoError(t, l.Change(func(r *roster.Roster) (_ *roster.Roster, err error) {
+			if level == roster.Level2 {
+				r, err = r.Raise(key, time.Now())
+			}
+			for n := 0; n < invites && err == nil; n++ {
+				r, err = r.AddInvite(key, roster.Invite{Key: identity.NewKey().ID(), Uses: 1}, time.Now())
+			}
+			return r, err
+		}))
+		logged, err := disk.History(roster.EventInvited)
+		require.NoError(t, err)
+		assert.Equal(t, 1+invites, len(logged), "with the rig's own, at level %d", level)
+		assert.Empty(t, l.Current().Signed(), "a saved event is not held")
+	}
+}

@@ -98,6 +98,7 @@ func (r *Roster) commit(key identity.Key, now time.Time, event Event, changes ..
 	if err != nil {
 		return nil, err
 	}
+	next.follow(r).noteSigned(event)
 
 	// A removal should spread fast, so it waits for no snapshot that can be put off.
 	urgent := event.urgent()
@@ -108,16 +109,16 @@ func (r *Roster) commit(key identity.Key, now time.Time, event Event, changes ..
 	due := next.last.entries >= max(minEntries, next.Len()/membersPerEntry) ||
 		event.Kind == EventPolicy && len(r.policy.Source) > bulkyPolicy
 	if next.last.size <= limit && (urgent || !due || r.justWarned(now)) {
-		return next.As(r.user), nil
+		return next, nil
 	}
-	next, err = next.snapshot(key, r.head, event.Stamp, now, event)
+	whole, err := next.snapshot(key, r.head, event.Stamp, now, event)
 	if err != nil {
 		return nil, err
 	}
-	if next.last.size > limit {
+	if whole.last.size > limit {
 		return nil, errTooLarge()
 	}
-	return next.As(r.user), nil
+	return whole.follow(next), nil
 }
 
 // snapshot signs all of s, and event, as the entry at a stamp that is

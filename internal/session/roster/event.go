@@ -97,6 +97,44 @@ func (r *Roster) History(since Head) iter.Seq[Event] {
 	return slices.Values(events)
 }
 
+// A signedEvent is the latest of a list.
+type signedEvent struct {
+	Event
+	previous *signedEvent
+}
+
+// Signed returns the events of the operations that have led to r, oldest first, back to
+// [Roster.Saved]. A long run of them has more than History does.
+func (r *Roster) Signed() (events []Event) {
+	for e := r.signed; e != nil; e = e.previous {
+		events = append(events, e.Event)
+	}
+	slices.Reverse(events)
+	return events
+}
+
+// Saved returns r without what Signed returns.
+func (r *Roster) Saved() *Roster {
+	if r.signed == nil {
+		return r
+	}
+	saved := *r
+	saved.signed = nil
+	return &saved
+}
+
+// follow completes r, which an operation on before has just made.
+func (r *Roster) follow(before *Roster) *Roster {
+	r.user, r.signed = before.user, before.signed
+	return r
+}
+
+// noteSigned adds the event of the entry that has just made r.
+func (r *Roster) noteSigned(e Event) {
+	e, _ = ParseEvent(e.Message()) // as every member reads it, and r has
+	r.signed = &signedEvent{e, r.signed}
+}
+
 func (m Member) event(kind EventKind, detail string) Event {
 	return Event{Kind: kind, Member: m.ID, Name: m.Name, Detail: detail}
 }

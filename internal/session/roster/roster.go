@@ -36,11 +36,12 @@ const (
 // A Roster is one signed state of a session.
 type Roster struct {
 	state
-	host identity.ID
-	head Head
-	last *link  // at level 1
-	team *team  // at level 2
-	user string // see As
+	host   identity.ID
+	head   Head
+	last   *link        // at level 1
+	team   *team        // at level 2
+	user   string       // see As
+	signed *signedEvent // see Signed
 }
 
 // Head identifies this state. A nil Roster has the zero Head.

@@ -149,11 +149,15 @@ func (w *writer) use(inv Invite) use {
 // if one is due. It applies them as any member would.
 func (w *writer) sign(event Event, changes ...*pb.RosterChange) (*Roster, error) {
 	if event.Kind != "" {
-		changes = append(changes, w.r.attribute(event, w.key, w.chain.nextStamp(), w.now).encode())
+		event = w.r.attribute(event, w.key, w.chain.nextStamp(), w.now)
+		changes = append(changes, event.encode())
 	}
 	next, err := w.append(nil, changes)
 	if err != nil {
 		return nil, err
+	}
+	if event.Kind != "" {
+		next.noteSigned(event)
 	}
 	// What takes access away should spread fast, and must fit when nothing else does.
 	due, limit := max(retained.entries, w.chain.admissions.len()/membersPerEntry), growthLimit
@@ -194,7 +198,7 @@ func (w *writer) append(setHash []byte, changes []*pb.RosterChange) (*Roster, er
 	}
 	t.put(w.chain)
 	t.dropClosed()
-	return t.merged(w.r, touched).As(w.r.user), nil
+	return t.merged(w.r, touched).follow(w.r), nil
 }
 
 // size is that of the chains, in an update.

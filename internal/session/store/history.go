@@ -209,7 +209,7 @@ func putPolicyTexts(tx *bbolt.Tx, texts ...string) (err error) {
 // logChanges logs what came after stored. before, which may be nil, is an earlier roster:
 // its policy may date from a version that kept no texts.
 func logChanges(tx *bbolt.Tx, before, r *roster.Roster, stored roster.Head) error {
-	events := slices.Collect(r.History(stored))
+	events, signed := slices.Collect(r.History(stored)), r.Signed()
 	if stored.IsZero() || slices.ContainsFunc(events, func(e roster.Event) bool { return e.Kind == roster.EventPolicy }) {
 		texts := r.PolicyTexts()
 		if before != nil && before.Session() == r.Session() {
@@ -219,7 +219,7 @@ func logChanges(tx *bbolt.Tx, before, r *roster.Roster, stored roster.Head) erro
 			return err
 		}
 	}
-	var signed, copied []roster.Event
+	var copied []roster.Event
 	for _, e := range events {
 		if r.Proves(e) {
 			signed = append(signed, e)
