@@ -154,6 +154,9 @@ func TestTwoRoutersOnOneMachine(t *testing.T) {
 	other("routes", "approve", "other", "exit").Must()
 	o.route(o.gate, o.a, officeLAN)
 	o.a.AwaitPing(officeAddr)
+	o.site(o.gate, officeLAN, o.a)
+	addReturnRoutes(o.gate, o.printer)
+	o.printer.AwaitPing(o.a.Self.IPv4)
 
 	other("down").Must()
 	assert.Equal(t, "1\n", o.gate.Run("cat", "/proc/sys/net/ipv4/conf/eth0/forwarding"), "one daemon undid the other's work")

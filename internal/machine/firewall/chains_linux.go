@@ -31,7 +31,7 @@ func buildChains(iface string, c Config, m machine, changed sysctls) []chain {
 	}
 	chains := []chain{{
 		name: "forward", kind: nftables.ChainTypeFilter, hook: nftables.ChainHookForward, priority: nftables.ChainPriorityMangle,
-		rules: slices.Concat(clamp, m.spareBridged(), admitSites(iface, c, m), guard(changed)),
+		rules: slices.Concat(clamp, m.spareBridged(), admitSites(iface, c, m), guard(iface, changed)),
 	}}
 	if c.forwards() {
 		chains = append(chains, chain{
@@ -75,11 +75,12 @@ func holdLookups(iface string, m machine) []chain {
 }
 
 // guard lets the forwarding that we turned on carry members' connections, and
-// nothing else.
-func guard(changed sysctls) []rule {
+// nothing else. What enters another daemon's tunnel, as from its site, is for that one to judge.
+func guard(iface string, changed sysctls) []rule {
 	rules := []rule{
 		all(meta(expr.MetaKeyIIFGROUP), is(linkGroup), verdict(expr.VerdictAccept)),
 		all(meta(expr.MetaKeyOIFGROUP), is(linkGroup), state(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), verdict(expr.VerdictAccept)),
+		all(meta(expr.MetaKeyOIFGROUP), is(linkGroup), notNamed(expr.MetaKeyOIFNAME, iface), verdict(expr.VerdictAccept)),
 	}
 	for _, name := range slices.Sorted(maps.Keys(changed)) {
 		switch parts := strings.Split(name, "/"); {
