@@ -40,6 +40,7 @@ func TestRecords(t *testing.T) {
 		"add b 192.0.2.1": "hide the member b", "add wiki x.apps": "loop", "add * b": "narrower", "remove b": "no record or forward",
 		"domain com": "too much", "domain lan": "too much", "forward . b": "every name", "forward co.uk b": "too much",
 		"forward tunnel.internal b": "loop", "forward corp.example 127.0.0.53": "loop", "forward " + b.Self.IPv4.String() + "/24 b": "own range",
+		"forward corp.example " + nameServerOf(admin): "loop",
 	} {
 		assertRefused(t, admin.Tunneld(strings.Fields("dns "+typed)...), want)
 	}
@@ -129,6 +130,11 @@ func TestForwardsUnderEachResolver(t *testing.T) {
 	for _, n := range []*lab.Node{o.gate, o.a} {
 		o.Await("the new server", func() bool { return strings.Contains(n.Tunneld("dns").Must(), "172.30.1.9") })
 		awaitName(o.Lab, n.Host, "mail.corp.example.", officeAddr)
+	}
+
+	o.gate.Tunneld("set", "--dns=false").Must()
+	for _, command := range []string{"status", "doctor", "dns"} {
+		assert.Contains(t, o.gate.Tunneld(command).Try().Stdout, "With names turned off", command)
 	}
 
 	admin.Tunneld("dns", "forward", "corp.example", "gate:5353").Must()

@@ -103,6 +103,9 @@ func (s *Service) List() api.DNS {
 	list := List(r)
 	for i := range list.Forwards {
 		forward := &list.Forwards[i]
+		if finding, found := s.unused(forward.Domain); found {
+			forward.Problem = finding.Text + " " + finding.Fix
+		}
 		for _, target := range r.Forwards()[forward.Domain] {
 			if finding, found := s.troubleWith(r, server{forward.Domain, target}); found {
 				forward.Problem = finding.Text + " " + finding.Fix

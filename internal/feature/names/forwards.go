@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -182,7 +183,19 @@ func loopFix(domain string) string {
 	return fmt.Sprintf("Have it answer for the whole domain, as with dnsmasq's --local=/%s/.", domain)
 }
 
+// unused says so if the machine's programs do not ask this name server.
+func (s *Service) unused(domains ...string) (none doctor.Finding, found bool) {
+	if len(domains) == 0 || s.Resolver == nil || s.Enabled() {
+		return none, false
+	}
+	return doctor.Warn(doctor.TopicNames, "`sudo tunneld set --dns=true` has it use the session's forwards.",
+		"With names turned off, this machine looks up %s at its own name server.", strings.Join(domains, ", ")), true
+}
+
 func (s *Service) forwardFindings(r *roster.Roster) (findings []doctor.Finding) {
+	if finding, found := s.unused(slices.Sorted(maps.Keys(r.Forwards()))...); found {
+		findings = append(findings, finding)
+	}
 	for _, one := range serversOf(r) {
 		if finding, found := s.troubleWith(r, one); found {
 			findings = append(findings, finding)
