@@ -16,7 +16,7 @@ import (
 const gatePolicy = `
 [[allow]]
 from = ["a"]
-to = ["gate", "server", "` + officeLAN + `"]
+to = ["gate", "server", "` + officeLAN + `", "fd77::/64"]
 ports = ["*"]
 `
 
@@ -30,6 +30,10 @@ func TestARebuiltRouterTakesItsOldPlace(t *testing.T) {
 	o.route(old, o.a, officeLAN)
 	o.a.Tunneld("routes", "use", officeLAN, "via", "gate").Must()
 	o.a.AwaitPing(officeAddr)
+	old.Tunneld("routes", "offer", officeLAN6, "--as", "fd77::/64").Must()
+	server.Tunneld("routes", "approve", "gate", "fd77::/64").Must()
+	mapped := netip.MustParseAddr("fd77::9")
+	o.a.AwaitPing(mapped)
 
 	assertRefused(t, server.Tunneld("invite", "--replace", "nobody"), "no member has the name")
 	assertRefused(t, server.Tunneld("invite", "--replace", "door"), "is an admin.*admins remove door")
@@ -41,11 +45,12 @@ func TestARebuiltRouterTakesItsOldPlace(t *testing.T) {
 
 	old.Daemon.Kill()
 	h := o.printer.Router.Host("ubuntu")
-	h.IP("addr add 192.168.50.3/24 dev eth0")
+	h.IP("addr add 192.168.50.3/24 dev eth0\naddr add fd50::3/64 dev eth0")
 	heir := h.Boot()
-	heir.Up(invite.Text)
+	assert.Contains(t, heir.Tunneld("up", invite.Text).Must(), "routes of the one that it replaces: "+officeLAN+", fd77::/64 for "+officeLAN6)
+	heir.Up()
 	assert.Equal(t, []any{"gate", old.Self.IPv4, old.Self.IPv6}, []any{heir.Self.Name, heir.Self.IPv4, heir.Self.IPv6})
-	for _, addr := range []netip.Addr{old.Self.IPv4, old.Self.IPv6, officeAddr} {
+	for _, addr := range []netip.Addr{old.Self.IPv4, old.Self.IPv6, officeAddr, mapped} {
 		o.a.AwaitPing(addr)
 	}
 	assert.Regexp(t, `gate .*`+heir.Self.ID.Short()+`.* router`, o.a.Tunneld("members").Must())
@@ -55,6 +60,7 @@ func TestARebuiltRouterTakesItsOldPlace(t *testing.T) {
 	old.Restart()
 	o.Await("the old machine to learn of its removal", func() bool { return old.Status().State == api.StateRemoved })
 	o.a.AwaitPing(officeAddr)
+	o.a.AwaitPing(mapped)
 	assertRefused(t, old.Tunneld("up", invite.Text), "used up")
 }
 

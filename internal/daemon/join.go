@@ -12,6 +12,7 @@ import (
 	"tunneld/internal/node"
 	"tunneld/internal/session/invite"
 	"tunneld/internal/session/join"
+	"tunneld/internal/session/ledger"
 	"tunneld/internal/session/roster"
 	"tunneld/rendezvous"
 )
@@ -77,4 +78,13 @@ func (d *daemon) invitedName(req api.UpRequest) string {
 		return me.Name // its forerunner may have been renamed since
 	}
 	return terms.Name
+}
+
+// inheritedOffer tells whoever has just joined of routes that they did not offer themselves.
+func inheritedOffer(n *node.Node) []string {
+	offered := ledger.Me(n.Roster).Offered
+	if offered.IsZero() {
+		return nil
+	}
+	return []string{fmt.Sprintf("This machine offers the routes of the one that it replaces: %s. `sudo tunneld routes withdraw` takes any back.", offered)}
 }

@@ -73,7 +73,7 @@ func (d *daemon) upWith(ctx context.Context, req api.UpRequest, step *join.SignI
 	}
 	result.Status, err = d.status(ctx, api.None{})
 	if !member {
-		notices = d.renamed(req, result.Self.Name)
+		notices = append(d.renamed(req, result.Self.Name), inheritedOffer(d.current().node)...)
 	}
 	result.Notices = append(result.Notices, notices...)
 	return result, err

@@ -118,11 +118,6 @@ func JoinWith(ctx context.Context, cfg Config, inv invite.Invite, name string, s
 	if err != nil {
 		return nil, err
 	}
-	// A joiner that replaces a router would withdraw its routes, if it began with no offer.
-	offered := store.Routes(ledger.Me(n.Roster).Offered)
-	if err := cfg.Store.UpdatePrefs(func(p *store.Prefs) { p.Offered = offered }); err != nil {
-		return nil, err
-	}
 	if err := n.assemble(); err != nil {
 		return nil, err
 	}

@@ -90,7 +90,8 @@ func (a *attachments) topic(conv *control.Conversation) func(*pb.Control) {
 		}
 		heard := make(map[netip.Prefix]lans.Reach)
 		for reach, texts := range map[lans.Reach][]string{lans.ByDefault: news.GetByDefault(), lans.Detached: news.GetDetached()} {
-			for _, p := range parsePrefixes(texts) {
+			for _, text := range texts {
+				p, _ := netip.ParsePrefix(text) // the zero Prefix is no subnet's
 				heard[p] = max(heard[p], reach)
 			}
 		}

@@ -3,6 +3,7 @@ package routing
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -25,7 +26,7 @@ func (rt *Service) OfferRoutes(ctx context.Context, req api.RouteRequest) error 
 	if err := rt.checkCanRoute(req); err != nil {
 		return err
 	}
-	if r := rt.Roster.Current(); req.NoNAT && r.Level() == roster.Level1 && slices.Contains(authority.OldMembers(r, rt.Roster.Self()), r.Host().Name) {
+	if r := rt.Roster.Current(); req.NoNAT && rt.hostIsOld(r) {
 		return fmt.Errorf("the host, %s, is too old for --no-nat; upgrade tunneld there, and try again", r.Host().Name)
 	}
 	next, err := rt.offered.Load().with(rt.Roster.Current(), req)
@@ -33,6 +34,12 @@ func (rt *Service) OfferRoutes(ctx context.Context, req api.RouteRequest) error 
 		return err
 	}
 	return rt.setOffer(ctx, next)
+}
+
+// hostIsOld reports whether the host records only an offer's prefixes, and none of their options.
+func (rt *Service) hostIsOld(r *roster.Roster) bool {
+	host := r.Host()
+	return r.Level() == roster.Level1 && host.ID != rt.Roster.Self() && host.Software.Level < roster.Level2
 }
 
 // WithdrawRoutes takes back part of the offer, and stops carrying it at once.
@@ -45,7 +52,7 @@ func (rt *Service) WithdrawRoutes(ctx context.Context, routes []api.Destination)
 }
 
 func (rt *Service) setOffer(ctx context.Context, next offer) error {
-	if err := rt.Store.UpdatePrefs(func(p *store.Prefs) { p.Offered, p.Mapped = store.Routes(next.Routes), next.mapped }); err != nil {
+	if err := rt.Store.UpdatePrefs(func(p *store.Prefs) { p.Offered = store.Routes(next.Routes) }); err != nil {
 		return err
 	}
 	rt.offered.Store(&next)
@@ -117,7 +124,12 @@ func withoutRoutes(routes roster.Routes, fewer []api.Destination, are string) (r
 			return routes, fmt.Errorf("%s is not %s; `tunneld routes` lists what is", d, are)
 		}
 	}
+	mapped := maps.Clone(routes.Mapped)
+	for _, d := range fewer {
+		delete(mapped, d.Network)
+	}
 	return roster.Routes{
+		Mapped:   mapped,
 		Exit:     routes.Exit && !slices.Contains(fewer, api.Destination{Exit: true}),
 		Prefixes: except(routes.Prefixes, fewer),
 		NoNAT:    except(routes.NoNAT, fewer),

@@ -31,6 +31,9 @@ func FuzzOffers(f *testing.F) {
 	s := rig.New(f)
 	a := s.Join("a")
 	f.Add(rig.Encode(f, &pb.RouteOffer{Prefixes: []string{"172.16.0.0/24", "fd01::/64"}, Exit: true}))
+	for _, lan := range []string{"192.168.1.0/24", "192.168.0.0/16", "fd00::/24", "x"} {
+		f.Add(rig.Encode(f, &pb.RouteOffer{Prefixes: []string{"10.77.1.0/24"}, Mapped: map[string]string{"10.77.1.0/24": lan}}))
+	}
 	f.Add(rig.Encode(f, &pb.RouteOffer{Prefixes: []string{"10.201.0.0/24", "::/0"}}))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		offer, l := new(pb.RouteOffer), s.Host.Fork()
@@ -40,12 +43,15 @@ func FuzzOffers(f *testing.F) {
 		o := &offers{Service: &Service{Config: Config{Roster: l, Signer: signer{l, s.Host.Key}, Log: a.Log}}}
 		o.topic(&control.Conversation{Peer: a.ID})(&pb.Control{Body: &pb.Control_RouteOffer{RouteOffer: offer}})
 		changes := l.Current().Diff(s.Host.Roster.Current()).Members
-		if offer.GetExit() && len(offer.GetPrefixes()) == 0 {
+		if offer.GetExit() && len(offer.GetPrefixes())+len(offer.GetNoNat())+len(offer.GetMapped()) == 0 {
 			require.Len(t, changes, 1)
 		}
 		for _, c := range changes {
 			require.Equal(t, a.ID, c.ID())
 			require.True(t, l.Current().Routes(*c.Is).IsZero())
+			for shown, lan := range c.Is.Offered.Mapped {
+				require.True(t, lan.Contains(moveAddr(shown.Addr(), shown, lan)) && lan.Bits() == shown.Bits(), lan)
+			}
 			for _, p := range c.Is.Offered.Prefixes {
 				require.True(t, p.IsValid() && p == p.Masked() && p.Bits() > 0, p)
 			}

@@ -109,5 +109,6 @@ func (rt *Service) keepApplying(ctx context.Context) {
 		rt.mu.Lock()
 		rt.applyLocked()
 		rt.mu.Unlock()
+		rt.unproven(rt.Roster.Current())
 	}
 }

@@ -65,9 +65,11 @@ func (v routeView) describe(m roster.Member) (list []api.RouteStatus) {
 	for _, d := range routes {
 		s := api.RouteStatus{Route: d, Via: status.Member(v.roster, m), Offered: hasRoute(offered.Routes, d), Approved: isApproved(v.roster, m, d)}
 		s.ApprovedByTag = approvingTag(v.roster, m, d)
-		s.NoNAT, s.Real = slices.Contains(offered.NoNAT, d.Network), offered.mapped[d.Network]
-		if s.NoNAT && m.ID == v.Roster.Self() {
-			s.ReturnRoutes = v.returnRoutes(v.roster, d.Network)
+		s.NoNAT = slices.Contains(offered.NoNAT, d.Network)
+		if m.ID == v.Roster.Self() {
+			if s.Real = offered.Mapped[d.Network]; s.NoNAT {
+				s.ReturnRoutes = v.returnRoutes(v.roster, d.Network)
+			}
 		}
 		switch host := v.roster.AdminNames(roster.RoleFull); {
 		case s.Offered != hasRoute(m.Offered, d) || s.NoNAT != slices.Contains(m.Offered.NoNAT, d.Network):

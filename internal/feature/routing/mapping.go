@@ -17,7 +17,7 @@ import (
 
 // real returns the LAN that an offered subnet stands for.
 func (o offer) real(subnet netip.Prefix) netip.Prefix {
-	if lan, ok := o.mapped[subnet]; ok {
+	if lan, ok := o.Mapped[subnet]; ok {
 		return lan
 	}
 	return subnet
@@ -48,7 +48,15 @@ func checkMapping(r *roster.Roster, lan, shown netip.Prefix) error {
 	for _, members := range r.Ranges() {
 		if shown.Overlaps(members) {
 			return fmt.Errorf("%s overlaps the session's own range, %s; give --as another prefix", shown, members)
-		} else if lan.Overlaps(members) {
+		}
+	}
+	return checkDistinct(r, lan)
+}
+
+// checkDistinct refuses a LAN whose own addresses are to enter the tunnel, or be mapped, if some are members'.
+func checkDistinct(r *roster.Roster, lan netip.Prefix) error {
+	for _, members := range r.Ranges() {
+		if lan.Overlaps(members) {
 			return fmt.Errorf("%s overlaps the session's own range, %s, so its machines could not be told from members; renumber it, or offer a part that does not", lan, members)
 		}
 	}
@@ -58,7 +66,7 @@ func checkMapping(r *roster.Roster, lan, shown netip.Prefix) error {
 // checkApart refuses an offer in which a mapped address would have two meanings, or two names.
 func (o offer) checkApart() error {
 	for _, shown := range o.Prefixes {
-		lan, mapped := o.mapped[shown]
+		lan, mapped := o.Mapped[shown]
 		for _, other := range o.Prefixes {
 			if mapped && other != shown && (other.Overlaps(shown) || o.real(other).Overlaps(lan)) {
 				return fmt.Errorf("this machine cannot offer both %s and %s, which overlap; withdraw one first", o.describe(shown), o.describe(other))
@@ -69,7 +77,7 @@ func (o offer) checkApart() error {
 }
 
 func (o offer) describe(subnet netip.Prefix) string {
-	if lan, ok := o.mapped[subnet]; ok {
+	if lan, ok := o.Mapped[subnet]; ok {
 		return fmt.Sprintf("%s as %s", lan, subnet)
 	}
 	return subnet.String()
@@ -77,23 +85,29 @@ func (o offer) describe(subnet netip.Prefix) string {
 
 // mappings returns those of the given subnets.
 func (o offer) mappings(subnets []netip.Prefix) (list []firewall.Mapping) {
-	for _, shown := range slices.SortedFunc(maps.Keys(o.mapped), netip.Prefix.Compare) {
+	for _, shown := range slices.SortedFunc(maps.Keys(o.Mapped), netip.Prefix.Compare) {
 		if slices.Contains(subnets, shown) {
-			list = append(list, firewall.Mapping{Shown: shown, Real: o.mapped[shown]})
+			list = append(list, firewall.Mapping{Shown: shown, Real: o.Mapped[shown]})
 		}
 	}
 	return list
 }
 
+// moveAddr returns the address that has the same place in one network as addr has in another.
+func moveAddr(addr netip.Addr, from, to netip.Prefix) netip.Addr {
+	raw := addr.AsSlice()
+	subtle.XORBytes(raw, raw, from.Addr().AsSlice())
+	subtle.XORBytes(raw, raw, to.Addr().AsSlice())
+	addr, _ = netip.AddrFromSlice(raw)
+	return addr
+}
+
 // DialLAN connects by the machine's own network, to the real address if to is in a subnet that it maps.
 func (rt *Service) DialLAN(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
 	addr := to.Addr()
-	for shown, lan := range rt.offered.Load().mapped {
-		if shown.Contains(to.Addr()) { // the two differ only in their network's bits
-			raw := addr.AsSlice()
-			subtle.XORBytes(raw, raw, shown.Addr().AsSlice())
-			subtle.XORBytes(raw, raw, lan.Addr().AsSlice())
-			addr, _ = netip.AddrFromSlice(raw)
+	for shown, lan := range rt.offered.Load().Mapped {
+		if shown.Contains(to.Addr()) {
+			addr = moveAddr(to.Addr(), shown, lan)
 		}
 	}
 	return rt.DialOutside(ctx, network, netip.AddrPortFrom(addr, to.Port()))

@@ -12,11 +12,7 @@ import (
 )
 
 // An offer is all that this machine offers to route. It is replaced, not changed.
-type offer struct {
-	roster.Routes // as members see them, and the roster has them
-	// mapped has the LAN's real prefix for each subnet that is offered under another.
-	mapped map[netip.Prefix]netip.Prefix
-}
+type offer struct{ roster.Routes }
 
 // with adds the routes of req, or gives them its options if they are there.
 func (o offer) with(r *roster.Roster, req api.RouteRequest) (_ offer, err error) {
@@ -43,13 +39,17 @@ func (o offer) with(r *roster.Roster, req api.RouteRequest) (_ offer, err error)
 			return o, fmt.Errorf("%s already stands for this machine's LAN %s; name that to change its options, or withdraw it", d, o.real(d.Network))
 		}
 	}
-	o.NoNAT, o.mapped = slices.Clone(o.NoNAT), o.mappedExcept(nil)
 	if req.As.IsValid() {
-		o.mapped[req.As] = req.Routes[0].Network
+		mapped := map[netip.Prefix]netip.Prefix{req.As: req.Routes[0].Network}
+		maps.Copy(mapped, o.Mapped)
+		o.Mapped = mapped
 	}
 	if req.NoNAT {
 		for _, d := range routes {
-			o.NoNAT = append(o.NoNAT, d.Network)
+			if err := checkDistinct(r, d.Network); err != nil {
+				return o, err
+			}
+			o.NoNAT = append(slices.Clip(o.NoNAT), d.Network)
 		}
 	}
 	if o.Routes, err = withRoutes(r, o.Routes, routes); err != nil {
@@ -67,14 +67,5 @@ func (o offer) without(routes []api.Destination) (offer, error) {
 		}
 	}
 	left, err := withoutRoutes(o.Routes, routes, "offered by this machine")
-	return offer{left, o.mappedExcept(routes)}, err
-}
-
-func (o offer) mappedExcept(routes []api.Destination) map[netip.Prefix]netip.Prefix {
-	mapped := make(map[netip.Prefix]netip.Prefix)
-	maps.Copy(mapped, o.mapped)
-	for _, d := range routes {
-		delete(mapped, d.Network)
-	}
-	return mapped
+	return offer{left}, err
 }

@@ -2,7 +2,6 @@ package routing
 
 import (
 	"context"
-	"net/netip"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -34,7 +33,11 @@ type offers struct {
 
 func (o *offers) recorded(r *roster.Roster) bool {
 	me, _ := r.Member(o.Roster.Self())
-	return me.Offered.Equal(o.offered.Load().Routes)
+	offered := o.offered.Load().Routes
+	if o.hostIsOld(r) {
+		offered.Mapped = me.Offered.Mapped
+	}
+	return me.Offered.Equal(offered)
 }
 
 func (o *offers) deliver(ctx context.Context) {
@@ -67,9 +70,7 @@ func (o *offers) send(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	routes := o.offered.Load()
-	offer := &pb.RouteOffer{Prefixes: formatPrefixes(routes.Prefixes), Exit: routes.Exit, NoNat: formatPrefixes(routes.NoNAT)}
-	_ = conv.Send(&pb.Control{Body: &pb.Control_RouteOffer{RouteOffer: offer}})
+	_ = conv.Send(&pb.Control{Body: &pb.Control_RouteOffer{RouteOffer: o.offered.Load().Message()}})
 }
 
 func (o *offers) record(signer authority.Signer, member identity.ID, routes roster.Routes) {
@@ -87,26 +88,11 @@ func (o *offers) topic(conv *control.Conversation) func(*pb.Control) {
 	}
 	return func(m *pb.Control) {
 		offer := m.GetRouteOffer()
-		if offer == nil || ledger.Role(o.Roster) != roster.RoleFull || max(len(offer.GetPrefixes()), len(offer.GetNoNat())) > roster.MaxRoutes ||
-			!o.paces.Allow(conv.Peer, rate.Every(offerInterval), offerBurst) {
+		if offer == nil || ledger.Role(o.Roster) != roster.RoleFull || !o.paces.Allow(conv.Peer, rate.Every(offerInterval), offerBurst) {
 			return
 		}
-		o.record(o.Signer, conv.Peer, roster.Routes{Prefixes: parsePrefixes(offer.GetPrefixes()), Exit: offer.GetExit(), NoNAT: parsePrefixes(offer.GetNoNat())})
+		if routes, err := roster.ParseOffer(offer); err == nil {
+			o.record(o.Signer, conv.Peer, routes)
+		}
 	}
-}
-
-func formatPrefixes(prefixes []netip.Prefix) (texts []string) {
-	for _, p := range prefixes {
-		texts = append(texts, p.String())
-	}
-	return texts
-}
-
-// parsePrefixes gives the zero Prefix, which is no subnet's, for a text that is none.
-func parsePrefixes(texts []string) (prefixes []netip.Prefix) {
-	for _, text := range texts {
-		p, _ := netip.ParsePrefix(text)
-		prefixes = append(prefixes, p)
-	}
-	return prefixes
 }

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"tunneld/internal/api"
@@ -74,13 +75,27 @@ func (rt *Service) explainSilence(r *roster.Roster, way wayBack, e evidence) doc
 		e.unanswered.Inside, e.unanswered.Other, way.site, way.to)
 }
 
+// unproven returns this machine's sites that have sent nothing since the daemon started. It
+// must be called more often than the filter forgets a flow.
+func (rt *Service) unproven(r *roster.Roster) []netip.Prefix {
+	flows := sync.OnceValue(rt.Traffic.SiteFlows)
+	return slices.DeleteFunc(rt.served(r).NoNAT, func(site netip.Prefix) bool {
+		_, proven := rt.proven.Load(site)
+		if !proven && slices.ContainsFunc(flows(), func(f policy.SiteFlow) bool { return f.Site == site && f.Heard }) {
+			proven = true
+			rt.proven.Store(site, true)
+		}
+		return proven
+	})
+}
+
 // checkQuiet finds this machine's sites that have sent nothing, or opened nothing.
 func (rt *Service) checkQuiet(r *roster.Roster, flows []policy.SiteFlow) (findings []doctor.Finding) {
 	sites := rt.served(r).NoNAT
-	for _, site := range sites {
+	for _, site := range rt.unproven(r) {
 		if len(routersOf(r, site)) == 1 && !slices.ContainsFunc(flows, func(f policy.SiteFlow) bool { return f.Site == site }) {
 			findings = append(findings, doctor.Warn(doctor.TopicRoutes, addRoutes(rt.returnRoutes(r, site)),
-				"Nothing has lately come from %s, which has no NAT. Unless it is idle, it lacks its return routes.", site))
+				"Nothing has yet come from %s, which has no NAT. Unless it has been idle since the daemon started, it lacks its return routes.", site))
 		}
 	}
 	if len(sites) == 0 || slices.ContainsFunc(flows, func(f policy.SiteFlow) bool { return f.Opened && slices.Contains(sites, f.Site) }) {

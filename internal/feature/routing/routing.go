@@ -86,6 +86,7 @@ type Service struct {
 	attachments *attachments
 	overlap     *overlap
 	replan      task.Signal
+	proven      sync.Map // has this machine's sites that have sent something
 
 	mu      sync.Mutex
 	plan    RoutePlan
@@ -98,7 +99,7 @@ type Service struct {
 
 // Start returns a Service that is at work.
 func Start(cfg Config) (*Service, error) {
-	prefs, err := cfg.Store.Prefs()
+	prefs, err := cfg.Store.PrefsOf(cfg.Roster.Self(), cfg.Roster.Current())
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +107,7 @@ func Start(cfg Config) (*Service, error) {
 	rt.Exit.Set(prefs.ExitNode)
 	rt.autoExit.Set(prefs.AutoExit)
 	rt.choices.Store(new(choices(prefs.RouteChoices)))
-	rt.offered.Store(&offer{roster.Routes(prefs.Offered), prefs.Mapped})
+	rt.offered.Store(&offer{roster.Routes(prefs.Offered)})
 	rt.offers = &offers{Service: rt, wake: task.NewSignal()}
 	rt.attachments = startAttachments(rt)
 	rt.overlap = &overlap{Roster: rt.Roster, Kernel: rt.Kernel, closed: rt.Kernel == nil}

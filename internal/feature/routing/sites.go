@@ -19,6 +19,19 @@ import (
 // maxOldNamed is how many old members a finding lists.
 const maxOldNamed = 8
 
+// RoutesSite reports whether this machine is approved, by r, for a subnet without NAT.
+func (rt *Service) RoutesSite(r *roster.Roster) bool { return len(rt.served(r).NoNAT) > 0 }
+
+// SiteAddr returns the address by which members know a machine in such a subnet.
+func (rt *Service) SiteAddr(onLAN netip.Addr) (netip.Addr, bool) {
+	for _, site := range rt.served(rt.Roster.Current()).NoNAT {
+		if lan := rt.offered.Load().real(site); lan.Contains(onLAN) {
+			return moveAddr(onLAN, lan, site), true
+		}
+	}
+	return netip.Addr{}, false
+}
+
 // lans returns the served subnets as the firewall needs them.
 func (o offer) lans(served roster.Routes) (subnets []firewall.Subnet) {
 	for _, p := range served.Prefixes {

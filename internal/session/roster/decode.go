@@ -153,8 +153,25 @@ func (d *decoder) routes(in *pb.RosterRoutes) Routes {
 	for _, text := range in.GetNoNat() {
 		r.NoNAT = append(r.NoNAT, d.prefix(text))
 	}
+	for shown, lan := range in.GetMapped() {
+		if prefix := d.prefix(shown); prefix.String() == shown {
+			d.check(r.putMapping(prefix, d.prefix(lan)))
+		} else { // two spellings would leave the outcome to the order of a map
+			d.check(errors.New("a mapped subnet is not in its stored form"))
+		}
+	}
 	r.Prefixes, r.NoNAT = slices.Clip(r.Prefixes), slices.Clip(r.NoNAT)
 	return r
+}
+
+// ParseOffer reads the result of [Routes.Message].
+func ParseOffer(in *pb.RouteOffer) (Routes, error) {
+	if max(len(in.GetPrefixes()), len(in.GetNoNat()), len(in.GetMapped())) > MaxRoutes {
+		return Routes{}, errTooManyRoutes
+	}
+	var d decoder
+	routes := d.routes(&pb.RosterRoutes{Prefixes: in.GetPrefixes(), Exit: in.GetExit(), NoNat: in.GetNoNat(), Mapped: in.GetMapped()})
+	return routes, d.err
 }
 
 func (d *decoder) removal(in *pb.RosterRemoval) Removal {

@@ -91,7 +91,10 @@ func (r Routes) encode() *pb.RosterRoutes {
 	if r.IsZero() {
 		return nil
 	}
-	out := &pb.RosterRoutes{Exit: r.Exit}
+	out := &pb.RosterRoutes{Exit: r.Exit, Mapped: make(map[string]string, len(r.Mapped))}
+	for shown, lan := range r.Mapped {
+		out.Mapped[shown.String()] = lan.String()
+	}
 	for _, prefix := range r.Prefixes {
 		out.Prefixes = append(out.Prefixes, prefix.String())
 	}
@@ -99,6 +102,12 @@ func (r Routes) encode() *pb.RosterRoutes {
 		out.NoNat = append(out.NoNat, prefix.String())
 	}
 	return out
+}
+
+// Message returns r as a router sends it to an admin.
+func (r Routes) Message() *pb.RouteOffer {
+	out := r.encode()
+	return &pb.RouteOffer{Prefixes: out.GetPrefixes(), Exit: out.GetExit(), NoNat: out.GetNoNat(), Mapped: out.GetMapped()}
 }
 
 func (r Removal) encode() *pb.RosterChange {

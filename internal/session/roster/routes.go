@@ -3,6 +3,7 @@ package roster
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -17,6 +18,9 @@ type Routes struct {
 	// NoNAT are those of Prefixes whose router keeps source addresses, and whose machines
 	// may open flows. An approval has none: it covers a subnet however that is offered.
 	NoNAT []netip.Prefix
+	// Mapped has the real LAN of each of Prefixes that stands for another. Only the router
+	// acts on it, and the machine that replaces that. An approval has none.
+	Mapped map[netip.Prefix]netip.Prefix
 }
 
 // IsZero reports whether there are no routes.
@@ -24,7 +28,7 @@ func (r Routes) IsZero() bool { return r.Equal(Routes{}) }
 
 // Equal reports whether both list the same routes in the same order.
 func (r Routes) Equal(other Routes) bool {
-	return r.Exit == other.Exit && slices.Equal(r.Prefixes, other.Prefixes) && slices.Equal(r.NoNAT, other.NoNAT)
+	return r.Exit == other.Exit && slices.Equal(r.Prefixes, other.Prefixes) && slices.Equal(r.NoNAT, other.NoNAT) && maps.Equal(r.Mapped, other.Mapped)
 }
 
 func (r Routes) String() string {
@@ -34,6 +38,9 @@ func (r Routes) String() string {
 	}
 	for _, prefix := range r.Prefixes {
 		item := prefix.String()
+		if lan, ok := r.Mapped[prefix]; ok {
+			item += " for " + lan.String()
+		}
 		if slices.Contains(r.NoNAT, prefix) {
 			item += " without NAT"
 		}
@@ -62,7 +69,7 @@ func (r *Roster) OfferRoutes(key identity.Key, id identity.ID, routes Routes, no
 
 // ApproveRoutes replaces what a member may route, whether or not it offers it yet.
 func (r *Roster) ApproveRoutes(key identity.Key, id identity.ID, routes Routes, now time.Time) (*Roster, error) {
-	routes.NoNAT = nil
+	routes.NoNAT, routes.Mapped = nil, nil
 	return r.setRoutes(key, id, routes, now, EventApproved)
 }
 
@@ -89,10 +96,12 @@ func (r *Roster) setRoutes(key identity.Key, id identity.ID, routes Routes, now 
 	return r.commit(key, now, m.event(kind, routes.String()), m.encode())
 }
 
+var errTooManyRoutes = fmt.Errorf("a member can have %d routes at most; use wider networks", MaxRoutes)
+
 // CleanRoutes returns routes as the roster would store them, or why it would not.
 func (r *Roster) CleanRoutes(routes Routes) (Routes, error) {
 	if len(routes.Prefixes) > MaxRoutes {
-		return Routes{}, fmt.Errorf("a member can have %d routes at most; use wider networks", MaxRoutes)
+		return Routes{}, errTooManyRoutes
 	}
 	var prefixes []netip.Prefix
 	for _, p := range routes.Prefixes {
@@ -108,5 +117,22 @@ func (r *Roster) CleanRoutes(routes Routes) (Routes, error) {
 	}
 	slices.SortFunc(prefixes, netip.Prefix.Compare)
 	prefixes = slices.Compact(prefixes)
-	return Routes{Prefixes: prefixes, Exit: routes.Exit, NoNAT: common(prefixes, routes.NoNAT)}, nil
+	clean := Routes{Prefixes: prefixes, Exit: routes.Exit, NoNAT: common(prefixes, routes.NoNAT)}
+	for shown, lan := range routes.Mapped {
+		if err := clean.putMapping(shown, lan.Masked()); err != nil {
+			return Routes{}, err
+		}
+	}
+	return clean, nil
+}
+
+func (r *Routes) putMapping(shown, lan netip.Prefix) error {
+	if !slices.Contains(r.Prefixes, shown) || lan.Bits() != shown.Bits() || lan.Addr().Is4() != shown.Addr().Is4() {
+		return fmt.Errorf("%s cannot stand for %s: it must be offered, and have the same length and version of IP", shown, lan)
+	}
+	if r.Mapped == nil {
+		r.Mapped = make(map[netip.Prefix]netip.Prefix)
+	}
+	r.Mapped[shown] = lan
+	return nil
 }

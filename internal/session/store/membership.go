@@ -82,43 +82,46 @@ func (s *Store) SaveMembership(key identity.Key, r *roster.Roster) error {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(forgetOtherRole(tx, key), inheritOffer(tx, key.ID(), r)); err != nil {
+		prefs, err := prefsOf(tx, key.ID(), r)
+		if err != nil {
 			return err
 		}
 		return errors.Join(
+			putJSON(tx, meta, prefsKey, prefs),
 			meta.delete(tx, joinKey), meta.put(tx, sessionKey, session[:]), saveKey(tx, seedKey, key),
 			s.writeRoster(tx, key, r, roster.Head{}),
 		)
 	})
 }
 
-// forgetOtherRole keeps a removed machine that joins again from carrying over
-// what it chose under its old key.
-func forgetOtherRole(tx *bbolt.Tx, key identity.Key) error {
-	old, replacing, err := loadKey(tx, seedKey)
-	if !replacing || old.ID() == key.ID() {
-		return err
-	}
-	prefs, err := loadPrefs(tx)
-	prefs.forgetRole()
-	return errors.Join(err, putJSON(tx, meta, prefsKey, prefs))
+// PrefsOf returns the preferences of a member of r. For one that is still joining, those are
+// as SaveMembership will leave them.
+func (s *Store) PrefsOf(self identity.ID, r *roster.Roster) (Prefs, error) {
+	return read(s, func(tx *bbolt.Tx) (Prefs, error) { return prefsOf(tx, self, r) })
 }
 
-// inheritOffer has a joiner that replaces a router go on offering its routes.
-func inheritOffer(tx *bbolt.Tx, self identity.ID, r *roster.Roster) error {
-	me, _ := r.Member(self)
-	if _, heir := me.Forerunner(); !heir || r.Role(self) != roster.RoleNone { // an admin is being restored
-		return nil
-	}
+// prefsOf keeps a removed machine that joins again from carrying over what it chose under
+// its old key, and has a joiner that replaces a router go on offering its routes.
+func prefsOf(tx *bbolt.Tx, self identity.ID, r *roster.Roster) (Prefs, error) {
+	old, member, keyErr := loadKey(tx, seedKey)
 	prefs, err := loadPrefs(tx)
-	prefs.Offered = Routes(me.Offered)
-	return errors.Join(err, putJSON(tx, meta, prefsKey, prefs))
+	if err = errors.Join(keyErr, err); err != nil || member && old.ID() == self {
+		return prefs, err
+	}
+	if member {
+		prefs.forgetRole()
+	}
+	me, _ := r.Member(self)
+	if _, heir := me.Forerunner(); heir && r.Role(self) == roster.RoleNone { // an admin is being restored
+		prefs.Offered = Routes(me.Offered)
+	}
+	return prefs, nil
 }
 
 // forgetRole resets what holds for one key in one session.
 func (p *Prefs) forgetRole() {
 	p.Exposed, p.ExposedUDP, p.GuestPort, p.GuestEndpoints = nil, nil, 0, nil
-	p.Superseded, p.FormerHost, p.Mapped = nil, nil, nil
+	p.Superseded, p.FormerHost = nil, nil
 	p.Removed, p.ExitNode, p.Offered = identity.ID{}, identity.ID{}, Routes{}
 	p.AutoExit, p.RouteChoices = false, nil
 }

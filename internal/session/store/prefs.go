@@ -36,8 +36,6 @@ type Prefs struct {
 	GuardedSocks Proxy `json:"guarded_socks,omitzero"`
 	// Offered is what this machine offers to route. The roster follows it.
 	Offered Routes `json:"offered,omitzero"`
-	// Mapped has the LAN's real prefix for each of Offered that stands for another.
-	Mapped map[netip.Prefix]netip.Prefix `json:"mapped,omitempty"`
 	// GuestPort is the UDP port that this gateway's guests call; zero if it has had none.
 	GuestPort uint16 `json:"guest_port,omitempty"`
 	// GuestEndpoints is where they were last heard.
@@ -60,9 +58,10 @@ type Hosting struct {
 
 // Routes are [roster.Routes] as they are stored.
 type Routes struct {
-	Prefixes []netip.Prefix `json:"prefixes,omitempty"`
-	Exit     bool           `json:"exit,omitempty"`
-	NoNAT    []netip.Prefix `json:"no_nat,omitempty"`
+	Prefixes []netip.Prefix                `json:"prefixes,omitempty"`
+	Exit     bool                          `json:"exit,omitempty"`
+	NoNAT    []netip.Prefix                `json:"no_nat,omitempty"`
+	Mapped   map[netip.Prefix]netip.Prefix `json:"mapped,omitempty"`
 }
 
 // A Supersession is what a host knew when it stepped down.

@@ -565,7 +565,8 @@ type RouteOffer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Prefixes      []string               `protobuf:"bytes,1,rep,name=prefixes,proto3" json:"prefixes,omitempty"` // in CIDR notation
 	Exit          bool                   `protobuf:"varint,2,opt,name=exit,proto3" json:"exit,omitempty"`
-	NoNat         []string               `protobuf:"bytes,3,rep,name=no_nat,json=noNat,proto3" json:"no_nat,omitempty"` // those of prefixes for which it translates nothing
+	NoNat         []string               `protobuf:"bytes,3,rep,name=no_nat,json=noNat,proto3" json:"no_nat,omitempty"`                                                                // those of prefixes for which it translates nothing
+	Mapped        map[string]string      `protobuf:"bytes,4,rep,name=mapped,proto3" json:"mapped,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"` // the real LAN of each of prefixes that stands for another
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -617,6 +618,13 @@ func (x *RouteOffer) GetExit() bool {
 func (x *RouteOffer) GetNoNat() []string {
 	if x != nil {
 		return x.NoNat
+	}
+	return nil
+}
+
+func (x *RouteOffer) GetMapped() map[string]string {
+	if x != nil {
+		return x.Mapped
 	}
 	return nil
 }
@@ -1125,12 +1133,16 @@ const file_internal_wire_pb_control_proto_rawDesc = "" +
 	"\bRollCall\"$\n" +
 	"\n" +
 	"Attendance\x12\x16\n" +
-	"\x06online\x18\x01 \x03(\fR\x06online\"S\n" +
+	"\x06online\x18\x01 \x03(\fR\x06online\"\xc7\x01\n" +
 	"\n" +
 	"RouteOffer\x12\x1a\n" +
 	"\bprefixes\x18\x01 \x03(\tR\bprefixes\x12\x12\n" +
 	"\x04exit\x18\x02 \x01(\bR\x04exit\x12\x15\n" +
-	"\x06no_nat\x18\x03 \x03(\tR\x05noNat\"H\n" +
+	"\x06no_nat\x18\x03 \x03(\tR\x05noNat\x127\n" +
+	"\x06mapped\x18\x04 \x03(\v2\x1f.tunneld.RouteOffer.MappedEntryR\x06mapped\x1a9\n" +
+	"\vMappedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"H\n" +
 	"\vAttachments\x12\x1d\n" +
 	"\n" +
 	"by_default\x18\x01 \x03(\tR\tbyDefault\x12\x1a\n" +
@@ -1186,7 +1198,7 @@ func file_internal_wire_pb_control_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_pb_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_internal_wire_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_internal_wire_pb_control_proto_goTypes = []any{
 	(JoinRefusal_Reason)(0), // 0: tunneld.JoinRefusal.Reason
 	(*Control)(nil),         // 1: tunneld.Control
@@ -1203,10 +1215,11 @@ var file_internal_wire_pb_control_proto_goTypes = []any{
 	(*JoinPetition)(nil),    // 12: tunneld.JoinPetition
 	(*JoinWelcome)(nil),     // 13: tunneld.JoinWelcome
 	(*JoinRefusal)(nil),     // 14: tunneld.JoinRefusal
-	(*RosterSoftware)(nil),  // 15: tunneld.RosterSoftware
-	(*JoinChallenge)(nil),   // 16: tunneld.JoinChallenge
-	(*JoinCredentials)(nil), // 17: tunneld.JoinCredentials
-	(*JoinPrompt)(nil),      // 18: tunneld.JoinPrompt
+	nil,                     // 15: tunneld.RouteOffer.MappedEntry
+	(*RosterSoftware)(nil),  // 16: tunneld.RosterSoftware
+	(*JoinChallenge)(nil),   // 17: tunneld.JoinChallenge
+	(*JoinCredentials)(nil), // 18: tunneld.JoinCredentials
+	(*JoinPrompt)(nil),      // 19: tunneld.JoinPrompt
 }
 var file_internal_wire_pb_control_proto_depIdxs = []int32{
 	2,  // 0: tunneld.Control.roster:type_name -> tunneld.RosterNews
@@ -1217,21 +1230,22 @@ var file_internal_wire_pb_control_proto_depIdxs = []int32{
 	7,  // 5: tunneld.Control.attendance:type_name -> tunneld.Attendance
 	8,  // 6: tunneld.Control.route_offer:type_name -> tunneld.RouteOffer
 	9,  // 7: tunneld.Control.attachments:type_name -> tunneld.Attachments
-	15, // 8: tunneld.Control.software:type_name -> tunneld.RosterSoftware
-	11, // 9: tunneld.JoinStep.terms:type_name -> tunneld.JoinTerms
-	12, // 10: tunneld.JoinStep.request:type_name -> tunneld.JoinPetition
-	13, // 11: tunneld.JoinStep.welcome:type_name -> tunneld.JoinWelcome
-	14, // 12: tunneld.JoinStep.refusal:type_name -> tunneld.JoinRefusal
-	16, // 13: tunneld.JoinStep.challenge:type_name -> tunneld.JoinChallenge
-	17, // 14: tunneld.JoinStep.credentials:type_name -> tunneld.JoinCredentials
-	18, // 15: tunneld.JoinStep.prompt:type_name -> tunneld.JoinPrompt
-	15, // 16: tunneld.JoinPetition.software:type_name -> tunneld.RosterSoftware
-	0,  // 17: tunneld.JoinRefusal.reason:type_name -> tunneld.JoinRefusal.Reason
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	16, // 8: tunneld.Control.software:type_name -> tunneld.RosterSoftware
+	15, // 9: tunneld.RouteOffer.mapped:type_name -> tunneld.RouteOffer.MappedEntry
+	11, // 10: tunneld.JoinStep.terms:type_name -> tunneld.JoinTerms
+	12, // 11: tunneld.JoinStep.request:type_name -> tunneld.JoinPetition
+	13, // 12: tunneld.JoinStep.welcome:type_name -> tunneld.JoinWelcome
+	14, // 13: tunneld.JoinStep.refusal:type_name -> tunneld.JoinRefusal
+	17, // 14: tunneld.JoinStep.challenge:type_name -> tunneld.JoinChallenge
+	18, // 15: tunneld.JoinStep.credentials:type_name -> tunneld.JoinCredentials
+	19, // 16: tunneld.JoinStep.prompt:type_name -> tunneld.JoinPrompt
+	16, // 17: tunneld.JoinPetition.software:type_name -> tunneld.RosterSoftware
+	0,  // 18: tunneld.JoinRefusal.reason:type_name -> tunneld.JoinRefusal.Reason
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_pb_control_proto_init() }
@@ -1267,7 +1281,7 @@ func file_internal_wire_pb_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_pb_control_proto_rawDesc), len(file_internal_wire_pb_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

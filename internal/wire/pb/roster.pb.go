@@ -2341,7 +2341,8 @@ type RosterRoutes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Prefixes      []string               `protobuf:"bytes,1,rep,name=prefixes,proto3" json:"prefixes,omitempty"`
 	Exit          bool                   `protobuf:"varint,2,opt,name=exit,proto3" json:"exit,omitempty"`
-	NoNat         []string               `protobuf:"bytes,3,rep,name=no_nat,json=noNat,proto3" json:"no_nat,omitempty"` // in an offer: those of prefixes whose router translates nothing
+	NoNat         []string               `protobuf:"bytes,3,rep,name=no_nat,json=noNat,proto3" json:"no_nat,omitempty"`                                                                // in an offer: those of prefixes whose router translates nothing
+	Mapped        map[string]string      `protobuf:"bytes,4,rep,name=mapped,proto3" json:"mapped,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"` // in an offer: the real LAN of each of prefixes that stands for another
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2393,6 +2394,13 @@ func (x *RosterRoutes) GetExit() bool {
 func (x *RosterRoutes) GetNoNat() []string {
 	if x != nil {
 		return x.NoNat
+	}
+	return nil
+}
+
+func (x *RosterRoutes) GetMapped() map[string]string {
+	if x != nil {
+		return x.Mapped
 	}
 	return nil
 }
@@ -3119,7 +3127,7 @@ type InviteText_Server struct {
 
 func (x *InviteText_Server) Reset() {
 	*x = InviteText_Server{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[37]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3131,7 +3139,7 @@ func (x *InviteText_Server) String() string {
 func (*InviteText_Server) ProtoMessage() {}
 
 func (x *InviteText_Server) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[37]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3367,11 +3375,15 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\n" +
 	"SpentToken\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x18\n" +
-	"\aexpires\x18\x02 \x01(\x03R\aexpires\"U\n" +
+	"\aexpires\x18\x02 \x01(\x03R\aexpires\"\xcb\x01\n" +
 	"\fRosterRoutes\x12\x1a\n" +
 	"\bprefixes\x18\x01 \x03(\tR\bprefixes\x12\x12\n" +
 	"\x04exit\x18\x02 \x01(\bR\x04exit\x12\x15\n" +
-	"\x06no_nat\x18\x03 \x03(\tR\x05noNat\"L\n" +
+	"\x06no_nat\x18\x03 \x03(\tR\x05noNat\x129\n" +
+	"\x06mapped\x18\x04 \x03(\v2!.tunneld.RosterRoutes.MappedEntryR\x06mapped\x1a9\n" +
+	"\vMappedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"L\n" +
 	"\vRosterGuest\x12#\n" +
 	"\rwireguard_key\x18\x01 \x01(\fR\fwireguardKey\x12\x18\n" +
 	"\agateway\x18\x02 \x01(\fR\agateway\"}\n" +
@@ -3463,7 +3475,7 @@ func file_internal_wire_pb_roster_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_pb_roster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_pb_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_internal_wire_pb_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_internal_wire_pb_roster_proto_goTypes = []any{
 	(RosterAct_Kind)(0),       // 0: tunneld.RosterAct.Kind
 	(RosterDNS_Kind)(0),       // 1: tunneld.RosterDNS.Kind
@@ -3502,9 +3514,10 @@ var file_internal_wire_pb_roster_proto_goTypes = []any{
 	(*RosterEvent)(nil),       // 34: tunneld.RosterEvent
 	(*InviteText)(nil),        // 35: tunneld.InviteText
 	nil,                       // 36: tunneld.RosterTrust.ClaimsEntry
-	nil,                       // 37: tunneld.RosterPolicy.NamesEntry
-	nil,                       // 38: tunneld.RosterPolicy.ApprovalsEntry
-	(*InviteText_Server)(nil), // 39: tunneld.InviteText.Server
+	nil,                       // 37: tunneld.RosterRoutes.MappedEntry
+	nil,                       // 38: tunneld.RosterPolicy.NamesEntry
+	nil,                       // 39: tunneld.RosterPolicy.ApprovalsEntry
+	(*InviteText_Server)(nil), // 40: tunneld.InviteText.Server
 }
 var file_internal_wire_pb_roster_proto_depIdxs = []int32{
 	12, // 0: tunneld.RosterUpdate.records:type_name -> tunneld.RosterRecord
@@ -3556,24 +3569,25 @@ var file_internal_wire_pb_roster_proto_depIdxs = []int32{
 	1,  // 46: tunneld.RosterDNS.kind:type_name -> tunneld.RosterDNS.Kind
 	17, // 47: tunneld.RosterDNS.set:type_name -> tunneld.RosterStamp
 	36, // 48: tunneld.RosterTrust.claims:type_name -> tunneld.RosterTrust.ClaimsEntry
-	25, // 49: tunneld.RosterInvite.trust:type_name -> tunneld.RosterTrust
-	32, // 50: tunneld.RosterReach.servers:type_name -> tunneld.RosterServer
-	17, // 51: tunneld.RosterReach.servers_set:type_name -> tunneld.RosterStamp
-	17, // 52: tunneld.RosterReach.host_addrs_set:type_name -> tunneld.RosterStamp
-	37, // 53: tunneld.RosterPolicy.names:type_name -> tunneld.RosterPolicy.NamesEntry
-	17, // 54: tunneld.RosterPolicy.set:type_name -> tunneld.RosterStamp
-	17, // 55: tunneld.RosterPolicy.entry:type_name -> tunneld.RosterStamp
-	17, // 56: tunneld.RosterPolicy.seen:type_name -> tunneld.RosterStamp
-	38, // 57: tunneld.RosterPolicy.approvals:type_name -> tunneld.RosterPolicy.ApprovalsEntry
-	17, // 58: tunneld.RosterEvent.stamp:type_name -> tunneld.RosterStamp
-	17, // 59: tunneld.RosterEvent.kept:type_name -> tunneld.RosterStamp
-	39, // 60: tunneld.InviteText.servers:type_name -> tunneld.InviteText.Server
-	27, // 61: tunneld.RosterPolicy.ApprovalsEntry.value:type_name -> tunneld.RosterRoutes
-	62, // [62:62] is the sub-list for method output_type
-	62, // [62:62] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	37, // 49: tunneld.RosterRoutes.mapped:type_name -> tunneld.RosterRoutes.MappedEntry
+	25, // 50: tunneld.RosterInvite.trust:type_name -> tunneld.RosterTrust
+	32, // 51: tunneld.RosterReach.servers:type_name -> tunneld.RosterServer
+	17, // 52: tunneld.RosterReach.servers_set:type_name -> tunneld.RosterStamp
+	17, // 53: tunneld.RosterReach.host_addrs_set:type_name -> tunneld.RosterStamp
+	38, // 54: tunneld.RosterPolicy.names:type_name -> tunneld.RosterPolicy.NamesEntry
+	17, // 55: tunneld.RosterPolicy.set:type_name -> tunneld.RosterStamp
+	17, // 56: tunneld.RosterPolicy.entry:type_name -> tunneld.RosterStamp
+	17, // 57: tunneld.RosterPolicy.seen:type_name -> tunneld.RosterStamp
+	39, // 58: tunneld.RosterPolicy.approvals:type_name -> tunneld.RosterPolicy.ApprovalsEntry
+	17, // 59: tunneld.RosterEvent.stamp:type_name -> tunneld.RosterStamp
+	17, // 60: tunneld.RosterEvent.kept:type_name -> tunneld.RosterStamp
+	40, // 61: tunneld.InviteText.servers:type_name -> tunneld.InviteText.Server
+	27, // 62: tunneld.RosterPolicy.ApprovalsEntry.value:type_name -> tunneld.RosterRoutes
+	63, // [63:63] is the sub-list for method output_type
+	63, // [63:63] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_pb_roster_proto_init() }
@@ -3611,7 +3625,7 @@ func file_internal_wire_pb_roster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_pb_roster_proto_rawDesc), len(file_internal_wire_pb_roster_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   38,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
