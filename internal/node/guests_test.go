@@ -64,7 +64,9 @@ func TestAGatewayKeepsItsKeyAndPortWhileItHasGuests(t *testing.T) {
 	eachMode(t, func(w *world, opts store.Hosting) {
 		host, a, _ := w.twoHomes(opts)
 		first := host.mustGuest(api.GuestRequest{Name: "one", Via: "a", Endpoint: "home.example:5000"})
-		require.Len(w, first.Notices, 1)
+		require.Len(w, first.Notices, 2)
+		assert.Contains(w, first.Notices[0], "UDP port 5000 of a")
+		assert.Contains(w, first.Notices[1], "names no DNS server", "a simulated node has no resolver")
 		a.down()
 		squatter, err := a.site.Listen(5000)
 		require.NoError(w, err)
