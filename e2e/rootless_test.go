@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"tunneld/client"
 	"tunneld/internal/api"
 	"tunneld/internal/testing/lab"
 )
@@ -96,6 +97,17 @@ func TestUDPAndHTTPWithoutRoot(t *testing.T) {
 	assert.NoError(t, echoUDP(nas.Host, self.IPv4))
 	assert.NoError(t, echoUDP(nas.Host, self.IPv6))
 	assert.Equal(t, "0 1 1200 9000", strings.TrimSpace(h.Run("/usr/bin/python3", "-c", socksEcho, password, "laptop")))
+	flow, err := client.Client{Socket: fmt.Sprintf("/proc/%d/root%s", nas.Daemon.PID(), api.DefaultSocket)}.DialUDP(t.Context(), client.DialRequest{Peer: "laptop", Port: echoPort})
+	require.NoError(t, err)
+	defer flow.Close()
+	require.NoError(t, flow.SetDeadline(time.Now().Add(time.Minute)))
+	for _, size := range []int{0, 1, 9000} {
+		_, err = flow.Write(make([]byte, size))
+		require.NoError(t, err)
+		n, err := flow.Read(make([]byte, 1<<16))
+		require.NoError(t, err)
+		assert.Equal(t, size, n)
+	}
 	assertRefused(t, tunneld("expose", "remove", "7000"), "not exposed")
 	tunneld("expose", "remove", "udp:7000").Must()
 	assert.ErrorIs(t, echoUDP(nas.Host, self.IPv4), syscall.ECONNREFUSED)

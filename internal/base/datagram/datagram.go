@@ -26,6 +26,14 @@ const (
 // A Conn moves one datagram with each Read or Write. Close interrupts both.
 type Conn = io.ReadWriteCloser
 
+// A Waiter is a Conn that needs no buffer while it is silent, as most flows are for most of their time.
+type Waiter interface {
+	// Wait returns once Read is unlikely to block, or with the error that Read would have had.
+	Wait() error
+}
+
+var buffers = sync.Pool{New: func() any { return new([MaxSize]byte) }}
+
 // A Table bounds the flows of several parties. The zero value is ready, and safe
 // for concurrent use.
 type Table[Party comparable] struct {
@@ -113,16 +121,29 @@ func (t *Table[Party]) Relay(ctx context.Context, party Party, near Conn, dial f
 }
 
 func (f *flow) pump(from, to Conn) error {
-	for buffer := make([]byte, MaxSize); ; {
-		n, err := from.Read(buffer)
-		if err == nil {
-			f.touch()
-			_, err = to.Write(buffer[:n])
-		}
-		if err != nil && !losesOne(err) {
+	for {
+		if err := f.pass(from, to); err != nil && !losesOne(err) {
 			return err
 		}
 	}
+}
+
+// pass moves one datagram.
+func (f *flow) pass(from, to Conn) error {
+	if w, ok := from.(Waiter); ok {
+		if err := w.Wait(); err != nil {
+			return err
+		}
+	}
+	buffer := buffers.Get().(*[MaxSize]byte)
+	defer buffers.Put(buffer)
+	n, err := from.Read(buffer[:])
+	if err != nil {
+		return err
+	}
+	f.touch()
+	_, err = to.Write(buffer[:n])
+	return err
 }
 
 // losesOne reports whether an error costs a datagram, and not the flow. A service that

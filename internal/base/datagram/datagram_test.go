@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,6 +70,37 @@ func TestTheQuietestFlowMakesRoom(t *testing.T) {
 		require.False(t, other.ended)
 		begin(t, table, -1)
 		assert.Equal(t, []bool{true, false}, []bool{other.ended, busy.ended})
+	})
+}
+
+// watched notes whether a Read, and so a buffer, is outstanding.
+type watched struct {
+	*sorted
+	reading atomic.Bool
+}
+
+func (w *watched) Read(b []byte) (int, error) {
+	w.reading.Store(true)
+	defer w.reading.Store(false)
+	return w.sorted.Read(b)
+}
+
+func TestASilentFlowHoldsNoBuffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		far, service := net.Pipe()
+		near := new(watched)
+		sorter := Sorter[int]{Serve: func(_ int, c Conn) {
+			near.sorted = c.(*sorted)
+			_ = new(Table[int]).Relay(t.Context(), 0, near, func(context.Context) (Conn, error) { return far, nil })
+		}}
+		for _, size := range []int{1, MaxSize} {
+			sorter.Deliver(0, make([]byte, size))
+			n, err := service.Read(make([]byte, MaxSize))
+			require.NoError(t, err)
+			assert.Equal(t, size, n)
+			synctest.Wait()
+			assert.False(t, near.reading.Load())
+		}
 	})
 }
 

@@ -58,16 +58,29 @@ func (s *Sorter[Key]) Wait() { s.serving.Wait() }
 
 type sorted struct {
 	waiting chan []byte // sent to and closed under the Sorter's lock
+	next    *[]byte     // what Wait took from waiting; the reader's alone
 	bytes   atomic.Int64
 	reply   func([]byte) error
 	close   func()
 }
 
-func (c *sorted) Read(b []byte) (int, error) {
-	datagram, open := <-c.waiting
-	if !open {
-		return 0, net.ErrClosed
+func (c *sorted) Wait() error {
+	if c.next == nil {
+		datagram, open := <-c.waiting
+		if !open {
+			return net.ErrClosed
+		}
+		c.next = &datagram
 	}
+	return nil
+}
+
+func (c *sorted) Read(b []byte) (int, error) {
+	if err := c.Wait(); err != nil {
+		return 0, err
+	}
+	datagram := *c.next
+	c.next = nil
 	c.bytes.Add(-int64(len(datagram)))
 	return copy(b, datagram), nil
 }

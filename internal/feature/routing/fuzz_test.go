@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"tunneld/identity"
+	"tunneld/internal/base/netmap"
 	"tunneld/internal/machine/lans"
 	"tunneld/internal/peer/control"
 	"tunneld/internal/session/ledger"
@@ -50,7 +51,7 @@ func FuzzOffers(f *testing.F) {
 			require.Equal(t, a.ID, c.ID())
 			require.True(t, l.Current().Routes(*c.Is).IsZero())
 			for shown, lan := range c.Is.Offered.Mapped {
-				require.True(t, lan.Contains(moveAddr(shown.Addr(), shown, lan)) && lan.Bits() == shown.Bits(), lan)
+				require.True(t, lan.Contains(netmap.Move(shown.Addr(), lan)) && lan.Bits() == shown.Bits(), lan)
 			}
 			for _, p := range c.Is.Offered.Prefixes {
 				require.True(t, p.IsValid() && p == p.Masked() && p.Bits() > 0, p)

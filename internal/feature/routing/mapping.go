@@ -2,7 +2,6 @@ package routing
 
 import (
 	"context"
-	"crypto/subtle"
 	"fmt"
 	"maps"
 	"net"
@@ -10,6 +9,7 @@ import (
 	"slices"
 
 	"tunneld/internal/api"
+	"tunneld/internal/base/netmap"
 	"tunneld/internal/machine/firewall"
 	"tunneld/internal/machine/lans"
 	"tunneld/internal/session/roster"
@@ -93,21 +93,12 @@ func (o offer) mappings(subnets []netip.Prefix) (list []firewall.Mapping) {
 	return list
 }
 
-// moveAddr returns the address that has the same place in one network as addr has in another.
-func moveAddr(addr netip.Addr, from, to netip.Prefix) netip.Addr {
-	raw := addr.AsSlice()
-	subtle.XORBytes(raw, raw, from.Addr().AsSlice())
-	subtle.XORBytes(raw, raw, to.Addr().AsSlice())
-	addr, _ = netip.AddrFromSlice(raw)
-	return addr
-}
-
 // DialLAN connects by the machine's own network, to the real address if to is in a subnet that it maps.
 func (rt *Service) DialLAN(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
 	addr := to.Addr()
 	for shown, lan := range rt.offered.Load().Mapped {
 		if shown.Contains(to.Addr()) {
-			addr = moveAddr(to.Addr(), shown, lan)
+			addr = netmap.Move(to.Addr(), lan)
 		}
 	}
 	return rt.DialOutside(ctx, network, netip.AddrPortFrom(addr, to.Port()))

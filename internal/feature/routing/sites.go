@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"tunneld/internal/api"
+	"tunneld/internal/base/netmap"
 	"tunneld/internal/feature/doctor"
 	"tunneld/internal/machine/firewall"
 	"tunneld/internal/session/authority"
@@ -26,7 +27,7 @@ func (rt *Service) RoutesSite(r *roster.Roster) bool { return len(rt.served(r).N
 func (rt *Service) SiteAddr(onLAN netip.Addr) (netip.Addr, bool) {
 	for _, site := range rt.served(rt.Roster.Current()).NoNAT {
 		if lan := rt.offered.Load().real(site); lan.Contains(onLAN) {
-			return moveAddr(onLAN, lan, site), true
+			return netmap.Move(onLAN, site), true
 		}
 	}
 	return netip.Addr{}, false

@@ -12,7 +12,6 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 
-	"tunneld/internal/base/datagram"
 	"tunneld/internal/base/splice"
 )
 
@@ -69,7 +68,7 @@ func (s *Stack) acceptUDP(d *device, id stack.TransportEndpointID, packet *stack
 	e := s.exposedUDP[id.LocalPort]
 	s.mu.Unlock()
 	return e != nil && udp.NewForwarder(d.stack, func(request *udp.ForwarderRequest) {
-		d.relay(e.ctx, &s.flows, request, func(context.Context) (datagram.Conn, error) {
+		d.relay(e.ctx, &s.flows, request, func(context.Context) (net.Conn, error) {
 			return net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopback, e.local)))
 		})
 	}).HandlePacket(id, packet)

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"tunneld/internal/base/netmap"
 )
 
 // routedTimeout is how long a destination has to answer a SYN.
@@ -109,7 +111,7 @@ func (r *route) isExit() bool { return !r.shown.IsValid() }
 // socket could reach, though a kernel would not forward to it.
 func (r *route) destination(addr netip.Addr) (netip.Addr, error) {
 	if !r.isExit() {
-		addr = hostIn(r.lan, addr)
+		addr = netmap.Move(addr, r.lan)
 	}
 	if r.ctx.Err() != nil || !addr.IsGlobalUnicast() || addr.Is4In6() || thisNetwork.Contains(addr) {
 		return addr, errOffLimits
@@ -132,16 +134,6 @@ func (r *route) dial(ctx context.Context, network string, to netip.AddrPort) (ne
 	}
 	dialer := net.Dialer{Timeout: routedTimeout}
 	return dialer.DialContext(ctx, network, netip.AddrPortFrom(addr, to.Port()).String())
-}
-
-// hostIn returns the address in network that has the host part of addr.
-func hostIn(network netip.Prefix, addr netip.Addr) netip.Addr {
-	bytes, host := network.Addr().AsSlice(), addr.AsSlice()
-	for i, mask := range net.CIDRMask(network.Bits(), addr.BitLen()) {
-		bytes[i] = bytes[i]&mask | host[i]&^mask
-	}
-	moved, _ := netip.AddrFromSlice(bytes)
-	return moved
 }
 
 func isBroadcast(network netip.Prefix, addr netip.Addr) bool {

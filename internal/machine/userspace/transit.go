@@ -113,5 +113,5 @@ func (t *transit) acceptTCP(request *tcp.ForwarderRequest) {
 func (t *transit) acceptUDP(request *udp.ForwarderRequest) {
 	to := addrPort(request.ID().LocalAddress, request.ID().LocalPort)
 	way := t.device.routes.find(to.Addr())
-	t.device.relay(way.ctx, &t.flows, request, func(ctx context.Context) (datagram.Conn, error) { return way.dial(ctx, "udp", to) })
+	t.device.relay(way.ctx, &t.flows, request, func(ctx context.Context) (net.Conn, error) { return way.dial(ctx, "udp", to) })
 }

@@ -20,7 +20,9 @@ import (
 type packetConn struct {
 	*gonet.UDPConn
 	ends
-	family Family
+	family   Family
+	queue    *waiter.Queue
+	endpoint tcpip.Endpoint
 }
 
 // ListenUDP opens a UDP socket on a port, or on a free one for 0.
@@ -60,15 +62,25 @@ func (s *Stack) openUDP(family Family, to netip.AddrPort, place func(tcpip.Endpo
 	return d.newPacketConn(queue, endpoint, family, to), nil
 }
 
-// relay carries a flow that a peer has begun, in the background.
-func (d *device) relay(ctx context.Context, flows *datagram.Table[netip.Addr], request *udp.ForwarderRequest, dial func(context.Context) (datagram.Conn, error)) {
+// A udpSocket is one of the machine's own.
+type udpSocket struct{ *net.UDPConn }
+
+// relay carries a flow that a peer has begun on to a socket, in the background.
+func (d *device) relay(ctx context.Context, flows *datagram.Table[netip.Addr], request *udp.ForwarderRequest, dial func(context.Context) (net.Conn, error)) {
 	from, queue := addrPort(request.ID().RemoteAddress, request.ID().RemotePort), new(waiter.Queue)
 	endpoint, failure := request.CreateEndpoint(queue)
 	if failure != nil {
 		return
 	}
 	peer := d.newPacketConn(queue, endpoint, FamilyOf(from.Addr()), from)
-	go func() { _ = flows.Relay(ctx, from.Addr(), peer, dial) }() // there is nobody to tell
+	far := func(ctx context.Context) (datagram.Conn, error) {
+		conn, err := dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return udpSocket{conn.(*net.UDPConn)}, nil
+	}
+	go func() { _ = flows.Relay(ctx, from.Addr(), peer, far) }() // there is nobody to tell
 }
 
 func (d *device) newPacketConn(queue *waiter.Queue, endpoint tcpip.Endpoint, family Family, to netip.AddrPort) *packetConn {
@@ -76,12 +88,24 @@ func (d *device) newPacketConn(queue *waiter.Queue, endpoint tcpip.Endpoint, fam
 	// gonet's reader waits for data alone, and would sleep through a refusal.
 	refusals := waiter.NewFunctionEntry(waiter.EventErr, func(waiter.EventMask) { go queue.Notify(waiter.ReadableEvents) })
 	queue.EventRegister(&refusals)
-	c := &packetConn{UDPConn: gonet.NewUDPConn(queue, endpoint), family: family}
+	c := &packetConn{UDPConn: gonet.NewUDPConn(queue, endpoint), family: family, queue: queue, endpoint: endpoint}
 	c.device, c.local = d, net.UDPAddrFromAddrPort(netip.AddrPortFrom(d.addr(family), bound.Port))
 	if to.IsValid() {
 		c.remote = net.UDPAddrFromAddrPort(to)
 	}
 	return c
+}
+
+// Wait makes c a [datagram.Waiter].
+func (c *packetConn) Wait() error {
+	const events = waiter.ReadableEvents | waiter.EventErr
+	entry, woken := waiter.NewChannelEntry(events)
+	c.queue.EventRegister(&entry)
+	defer c.queue.EventUnregister(&entry)
+	if c.endpoint.Readiness(events) == 0 {
+		<-woken
+	}
+	return nil
 }
 
 func (c *packetConn) Read(b []byte) (int, error) {
