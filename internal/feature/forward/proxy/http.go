@@ -31,17 +31,17 @@ func startsWithConnect(in *bufio.Reader) bool {
 	return string(start) == method
 }
 
-func (c Config) admitsHTTP(r *http.Request) bool {
+func (s *server) admitsHTTP(r *http.Request) bool {
 	_, password, _ := (&http.Request{Header: http.Header{"Authorization": r.Header["Proxy-Authorization"]}}).BasicAuth()
-	return c.admits(password)
+	return s.admits(password)
 }
 
-func (c Config) readConnect(in *bufio.Reader, out io.Writer) (request, error) {
+func (s *server) readConnect(in *bufio.Reader, out io.Writer) (request, error) {
 	r, err := http.ReadRequest(in)
 	if err != nil {
 		return request{}, errors.Join(err, refuse(out, http.StatusBadRequest, usage))
 	}
-	if !c.admitsHTTP(r) {
+	if !s.admitsHTTP(r) {
 		return request{}, errors.Join(errPassword, refuse(out, http.StatusProxyAuthRequired, needPassword))
 	}
 	port, err := strconv.ParseUint(r.URL.Port(), 10, 16)
@@ -72,22 +72,22 @@ func refuse(out io.Writer, status int, why string) error {
 }
 
 // servePlain answers a client's requests for URLs, until it leaves.
-func (c Config) servePlain(ctx context.Context, client conn, in *bufio.Reader) {
+func (s *server) servePlain(ctx context.Context, client conn, in *bufio.Reader) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	server := http.Server{
-		Handler: http.HandlerFunc(c.fetch), BaseContext: func(net.Listener) context.Context { return ctx },
+		Handler: http.HandlerFunc(s.fetch), BaseContext: func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: handshakeTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHandshake,
-		ErrorLog: slog.NewLogLogger(c.Log.Handler(), slog.LevelDebug),
+		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 	}
 	rest := io.MultiReader(io.LimitReader(in, int64(in.Buffered())), client)
 	_ = server.Serve(&soleClient{next: peeked{client, rest, cancel}, gone: ctx.Done()}) // which ends only with an error
 }
 
 // fetch passes one request on. It adds nothing, and takes out what was meant for the proxy.
-func (c Config) fetch(w http.ResponseWriter, r *http.Request) {
+func (s *server) fetch(w http.ResponseWriter, r *http.Request) {
 	switch {
-	case !c.admitsHTTP(r):
+	case !s.admitsHTTP(r):
 		w.Header().Set("Proxy-Authenticate", challenge)
 		http.Error(w, needPassword, http.StatusProxyAuthRequired)
 		return
@@ -99,9 +99,9 @@ func (c Config) fetch(w http.ResponseWriter, r *http.Request) {
 	w.Header()["Content-Type"] = nil // or one would be guessed
 	relay := httputil.ReverseProxy{
 		Rewrite:       func(p *httputil.ProxyRequest) { p.Out.URL.RawQuery = p.In.URL.RawQuery },
-		Transport:     &http.Transport{DialContext: c.dialURL, DisableKeepAlives: true, DisableCompression: true},
+		Transport:     &http.Transport{DialContext: s.dialURL, DisableKeepAlives: true, DisableCompression: true},
 		FlushInterval: -1,
-		ErrorLog:      slog.NewLogLogger(c.Log.Handler(), slog.LevelDebug),
+		ErrorLog:      slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			_, status := codes(err)
 			http.Error(w, err.Error(), status)
@@ -110,13 +110,13 @@ func (c Config) fetch(w http.ResponseWriter, r *http.Request) {
 	relay.ServeHTTP(w, r)
 }
 
-func (c Config) dialURL(ctx context.Context, _, address string) (net.Conn, error) {
+func (s *server) dialURL(ctx context.Context, _, address string) (net.Conn, error) {
 	host, service, _ := net.SplitHostPort(address)
 	port, err := strconv.ParseUint(service, 10, 16)
 	if err != nil {
 		return nil, fmt.Errorf("%.80q has no port from 1 to 65535", address)
 	}
-	server, err := c.dial(ctx, target{host, uint16(port)})
+	server, err := s.dial(ctx, target{host, uint16(port)})
 	if err != nil {
 		return nil, err
 	}

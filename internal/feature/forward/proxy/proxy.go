@@ -5,8 +5,6 @@ package proxy
 import (
 	"bufio"
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"io"
 	"log/slog"
@@ -55,8 +53,6 @@ type Dialer func(ctx context.Context, host string, port uint16) (splice.Conn, er
 // ErrDenied is for a Dialer to wrap, like [dns.ErrUnknownName].
 var ErrDenied = errors.New("denied by policy")
 
-var errPassword = errors.New("wrong password")
-
 type target struct {
 	host string
 	port uint16
@@ -104,7 +100,7 @@ func codes(err error) (socks byte, status int) {
 // Serve returns once ctx has ended, and listener and every connection are closed.
 // The listener's connections must have CloseWrite.
 func Serve(ctx context.Context, listener net.Listener, config Config) {
-	s := &server{Config: config}
+	s := newServer(ctx, config)
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	clients.Go(func() { <-ctx.Done(); listener.Close() })
@@ -128,7 +124,13 @@ func Serve(ctx context.Context, listener net.Listener, config Config) {
 // A server is what the clients of one listener share.
 type server struct {
 	Config
-	flows datagram.Table[*association]
+	closing  <-chan struct{}
+	guessing chan struct{} // full while a password is judged
+	flows    datagram.Table[*association]
+}
+
+func newServer(ctx context.Context, config Config) *server {
+	return &server{Config: config, closing: ctx.Done(), guessing: make(chan struct{}, 1)}
 }
 
 func (s *server) serve(ctx context.Context, client conn) error {
@@ -182,12 +184,6 @@ func (c Config) dial(ctx context.Context, to target) (splice.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	return c.Dial(ctx, to.host, to.port)
-}
-
-// admits compares hashes, so that the time taken tells nothing of the password's length.
-func (c Config) admits(password string) bool {
-	given, wanted := sha256.Sum256([]byte(password)), sha256.Sum256([]byte(c.Password))
-	return c.Password == "" || subtle.ConstantTimeCompare(given[:], wanted[:]) == 1
 }
 
 // hangUp reads what is left, since closing over it would reset the refusal away.

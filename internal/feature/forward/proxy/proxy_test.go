@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -146,6 +147,23 @@ func TestPassword(t *testing.T) {
 	}
 }
 
+func TestGuessesAreSlowed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, began := newServer(t.Context(), Config{Password: "sesame"}), time.Now()
+		assert.False(t, s.admits(""))
+		assert.True(t, s.admits("sesame"))
+		assert.Zero(t, time.Since(began))
+		var guessers sync.WaitGroup
+		for range 20 {
+			guessers.Go(func() { assert.False(t, s.admits("barley")) })
+		}
+		synctest.Wait()
+		assert.True(t, s.admits("sesame"))
+		assert.Equal(t, 20*guessPause, time.Since(began))
+		guessers.Wait()
+	})
+}
+
 type pipe struct{ net.Conn }
 
 func (pipe) CloseWrite() error { return nil }
@@ -154,7 +172,7 @@ func TestSilentClientIsDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		near, _ := net.Pipe()
 		began := time.Now()
-		require.Error(t, (&server{Config: telling}).serve(t.Context(), pipe{near}))
+		require.Error(t, newServer(t.Context(), telling).serve(t.Context(), pipe{near}))
 		assert.Equal(t, handshakeTimeout+lingerTimeout, time.Since(began))
 	})
 }
@@ -165,7 +183,10 @@ func FuzzRequest(f *testing.F) {
 	}
 	f.Add("CONNECT nas:80 HTTP/1.1\r\n\r\n")
 	f.Fuzz(func(t *testing.T, request string) {
-		for _, speech := range []dialect{{request: telling.readSOCKS}, {request: Config{Password: "x"}.readSOCKS}, {request: telling.readConnect}} {
+		ended, cancel := context.WithCancel(t.Context()) // so wrong passwords cost no time
+		cancel()
+		open, guarded := newServer(ended, telling), newServer(ended, Config{Password: "x"})
+		for _, speech := range []dialect{{request: open.readSOCKS}, {request: guarded.readSOCKS}, {request: open.readConnect}} {
 			if req, err := speech.request(bufio.NewReader(strings.NewReader(request)), io.Discard); err != nil {
 				assert.Empty(t, req)
 			}

@@ -79,9 +79,9 @@ func (t target) appendTo(b []byte) []byte {
 	return binary.BigEndian.AppendUint16(b, t.port)
 }
 
-func (c Config) readSOCKS(in *bufio.Reader, out io.Writer) (request, error) {
+func (s *server) readSOCKS(in *bufio.Reader, out io.Writer) (request, error) {
 	f := &fields{in: in}
-	if err := c.greetSOCKS(f, out); err != nil {
+	if err := s.greetSOCKS(f, out); err != nil {
 		return request{}, err
 	}
 	head := f.bytes(3)
@@ -98,7 +98,7 @@ func (c Config) readSOCKS(in *bufio.Reader, out io.Writer) (request, error) {
 	return request{to, command == socksAssociate}, nil
 }
 
-func (c Config) greetSOCKS(f *fields, out io.Writer) error {
+func (s *server) greetSOCKS(f *fields, out io.Writer) error {
 	if f.byte() != socksVersion {
 		return errors.New("only version 5 of SOCKS is served")
 	}
@@ -107,7 +107,7 @@ func (c Config) greetSOCKS(f *fields, out io.Writer) error {
 		return f.err
 	}
 	method := byte(socksNoAuth)
-	if c.Password != "" {
+	if s.Password != "" {
 		method = socksPassword
 	}
 	if !slices.Contains(methods, method) {
@@ -117,18 +117,18 @@ func (c Config) greetSOCKS(f *fields, out io.Writer) error {
 	if _, err := out.Write([]byte{socksVersion, method}); err != nil || method == socksNoAuth {
 		return err
 	}
-	return c.checkPassword(f, out)
+	return s.checkPassword(f, out)
 }
 
 // checkPassword follows RFC 1929, and takes any user name.
-func (c Config) checkPassword(f *fields, out io.Writer) error {
+func (s *server) checkPassword(f *fields, out io.Writer) error {
 	version := f.byte()
 	f.bytes(f.byte())
 	password := f.bytes(f.byte())
 	if f.err != nil {
 		return f.err
 	}
-	if version != passwordVersion || !c.admits(string(password)) {
+	if version != passwordVersion || !s.admits(string(password)) {
 		_, err := out.Write([]byte{passwordVersion, socksFailure})
 		return errors.Join(errPassword, err)
 	}
