@@ -3,7 +3,9 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"net"
 	"net/http"
 	"os"
@@ -95,4 +97,19 @@ func TestWaitingEndsWithTheReason(t *testing.T) {
 	assert.Contains(t, got.stderr, "no network")
 	assert.Contains(t, newShell(t).run("status", "--wait", "--timeout", "1ms").stderr, "not ready after")
 	assert.Equal(t, exitUsage, s.run("status", "--timeout", "1s").exit)
+}
+
+func TestWaitingGivesUpOnAStuckDaemon(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	listener, err := api.Listen(s.env["TUNNELD_SOCKET"])
+	require.NoError(t, err)
+	api.CheckReady.Handle(listener, func(ctx context.Context, _ api.None) (api.None, error) {
+		<-ctx.Done()
+		return api.None{}, errors.New("the route's own time ran out")
+	})
+	served := make(chan error)
+	go func() { served <- listener.Serve(t.Context()) }()
+	t.Cleanup(func() { assert.NoError(t, errors.Join(<-served, listener.Close())) })
+	assert.Regexp(t, "not ready after.*does not answer", s.run("status", "--wait", "--timeout", "1ms").stderr)
 }
