@@ -125,3 +125,15 @@ func TestAWholeSetUp(t *testing.T) {
 	awaitReady(gate)
 	assert.Equal(t, []string{"192.168.60.0/24 false", "192.168.70.0/24 false"}, offered())
 }
+
+func TestAUsersDaemonLeavesTheMachinesSetUpAlone(t *testing.T) {
+	h := newLab(t).Host("a", lab.Public)
+	home, _ := ordinaryUser(t, h)
+	h.Must(func() error { return unix.Mount("tmpfs", "/etc", "tmpfs", 0, "mode=755") })
+	h.Must(func() error {
+		return errors.Join(os.Mkdir("/etc/tunneld", 0o755), os.WriteFile("/etc/tunneld/tunneld.toml", []byte("not for users"), 0o644))
+	})
+	h.Env = []string{"HOME=" + home, "TUNNELD_USERSPACE=true"}
+	daemon := h.Tunneld("daemon").AsNobody().Start()
+	daemon.Await("its start", func() bool { return strings.Contains(daemon.Log(), "daemon started") })
+}

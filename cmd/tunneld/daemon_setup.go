@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -13,6 +14,7 @@ import (
 
 	"tunneld/internal/api"
 	"tunneld/internal/daemon"
+	"tunneld/internal/session/invite"
 )
 
 // setupFlags gives the daemon the flags that stand for commands.
@@ -34,8 +36,18 @@ func (a *app) secretFile(what string, read func(context.Context, string) (string
 		if path == "" || path == "-" {
 			return nil, fmt.Errorf("want the path of a file, since the daemon may read the %s several times", what)
 		}
+		if isSecret(filepath.Base(path)) { // which the log and every user's `status` would show
+			return nil, fmt.Errorf("this is the %s itself; put it in a file, and give that file's path", what)
+		}
 		return func(ctx context.Context) (string, error) { return read(ctx, path) }, nil
 	}
+}
+
+var jsonWebToken = regexp.MustCompile(`^eyJ[\w-]+\.[\w-]+\.[\w-]+$`)
+
+func isSecret(text string) bool {
+	_, err := invite.Parse(text)
+	return err == nil || jsonWebToken.MatchString(text)
 }
 
 // readInviteFile allows for line breaks, as in a pasted invite.
@@ -74,6 +86,13 @@ func (a *app) checkSetup(setup daemon.Setup) error {
 		return errors.New("token-file needs invite-file, with the invite that `tunneld sso trust` printed")
 	case len(setup.Exposed) > 0 && !a.userspace:
 		return errors.New("expose is for userspace mode; with an interface, members reach every port that the policy allows")
+	}
+	for i, e := range setup.Exposed {
+		for _, other := range setup.Exposed[:i] {
+			if other.Port == e.Port && other.UDP == e.UDP && other != e {
+				return fmt.Errorf("expose leads port %d to both %d and %d; keep one", e.Port, other.LocalPort, e.LocalPort)
+			}
+		}
 	}
 	return nil
 }

@@ -20,8 +20,6 @@ import (
 const (
 	configDir      = "/etc/tunneld"
 	variablePrefix = "TUNNELD_"
-	// maxSlip is how many edits from a right variable a misspelt one is.
-	maxSlip = 2
 )
 
 // daemonKeys are the daemon's flags that variables and the file can give, by name.
@@ -38,6 +36,7 @@ func (a *app) fillFlags(cmd *cobra.Command) (unknown []string, err error) {
 	if unknown, err = a.fillFromVariables(flags, keys); err != nil {
 		return nil, err
 	}
+	a.locateOwn() // since a variable may have asked for userspace mode
 	named := keys["config"]
 	delete(keys, named.Name)
 	switch {
@@ -49,6 +48,9 @@ func (a *app) fillFlags(cmd *cobra.Command) (unknown []string, err error) {
 		}
 	}
 	a.locateOwn()
+	if !a.userspace { // which then excludes nothing
+		keys["userspace"].Changed = false
+	}
 	return unknown, errors.Join(err, a.useCredentials(flags))
 }
 
@@ -71,12 +73,17 @@ func (a *app) fillFromVariables(flags *pflag.FlagSet, keys daemonKeys) (unknown 
 		if !strings.HasPrefix(name, variablePrefix) || slices.Contains(known, name) {
 			continue
 		}
-		if nearest, edits := spelling.Nearest(name, slices.Values(known)); edits <= maxSlip {
+		if nearest, edits := spelling.Nearest(name, slices.Values(known)); isSlip(name, edits) {
 			return nil, fmt.Errorf("unknown variable %s; did you mean %s?", name, nearest)
 		}
 		unknown = append(unknown, name)
 	}
 	return unknown, nil
+}
+
+// isSlip tells a misspelt variable from a script's own. Two edits make another word of a short one: HOST of PORT.
+func isSlip(name string, edits int) bool {
+	return edits == 1 || edits == 2 && len(name) > len(variablePrefix+"PORT")
 }
 
 func fillFromFile(flags *pflag.FlagSet, keys daemonKeys, path string) error {
@@ -118,7 +125,10 @@ func (keys daemonKeys) take(flags *pflag.FlagSet, e configEntry, dir string) err
 		return nil
 	}
 	for _, text := range e.values {
-		if strings.HasSuffix(e.key, "-file") && text != "" && !filepath.IsAbs(text) {
+		if text == "" { // as a template leaves what it has no value for
+			continue
+		}
+		if strings.HasSuffix(e.key, "-file") && !filepath.IsAbs(text) {
 			text = filepath.Join(dir, text)
 		}
 		if err := setFlag(flags, keys[e.key], text); err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/api"
+	"tunneld/internal/session/invite"
 )
 
 // filled returns the daemon's flags once it has read a file, variables and arguments.
@@ -60,23 +61,25 @@ func TestTheUnitsBlankCredentialIsNone(t *testing.T) {
 
 func TestAWrongSetUpNamesItsCause(t *testing.T) {
 	for file, want := range map[string]string{
-		"name = 'a'\n\ninvite_file = 'x'":       `line 3: unknown key "invite_file"; did you mean "invite-file"?`,
-		"rotues = []":                           `did you mean "routes"?`,
-		"invite = 'secret'":                     `"invite-file"`,
-		"socket = '/run/x'":                     "--socket",
-		"name = 'a'\nname = 'b'":                "line 2: \"name\" is on line 1 too",
-		"\n[settings]\ndns = false":             "line 2: this file has no tables",
-		"name = ['a', 'b']":                     "not a list",
-		"routes = [{route = 'exit'}]":           "or a list of those",
-		"routes = ['10.0.0.1/8']":               "line 1: routes: 10.0.0.1/8 has host bits",
-		"routes = ['10.0.0.0/8 nonat']":         "no-nat",
-		"ephemeral = 'perhaps'":                 "line 1: ephemeral: want true or false",
-		"\nname = “nas”":                        "line 2: this line has curly quotes",
-		"name = nas":                            "line 1: this is not TOML",
-		"expose = [80]":                         "userspace",
-		"token-file = '/token'":                 "needs invite-file",
-		"userspace = true\ninterface = 'work0'": "interface",
-		strings.Repeat("#", maxConfig+1):        "more than 64 KiB",
+		"name = 'a'\n\ninvite_file = 'x'":                       `line 3: unknown key "invite_file"; did you mean "invite-file"?`,
+		"rotues = []":                                           `did you mean "routes"?`,
+		"invite = 'secret'":                                     `"invite-file"`,
+		"socket = '/run/x'":                                     "--socket",
+		"name = 'a'\nname = 'b'":                                "line 2: \"name\" is on line 1 too",
+		"\n[settings]\ndns = false":                             "line 2: this file has no tables",
+		"name = ['a', 'b']":                                     "not a list",
+		"routes = [{route = 'exit'}]":                           "or a list of those",
+		"routes = ['10.0.0.1/8']":                               "line 1: routes: 10.0.0.1/8 has host bits",
+		"routes = ['10.0.0.0/8 nonat']":                         "no-nat",
+		"ephemeral = 'perhaps'":                                 "line 1: ephemeral: want true or false",
+		"\nname = “nas”":                                        "line 2: this line has curly quotes",
+		`invite-file = "C:\Users\me"`:                           "between single ones",
+		"userspace = true\nexpose = [80, 'udp:80:53', '80:81']": "port 80 to both 80 and 81",
+		"name = nas":                                            "line 1: this is not TOML",
+		"expose = [80]":                                         "userspace",
+		"token-file = '/token'":                                 "needs invite-file",
+		"userspace = true\ninterface = 'work0'":                 "interface",
+		strings.Repeat("#", maxConfig+1):                        "more than 64 KiB",
 	} {
 		_, err := filled(t, file, nil)
 		assert.ErrorContains(t, err, want)
@@ -85,6 +88,32 @@ func TestAWrongSetUpNamesItsCause(t *testing.T) {
 	assert.ErrorContains(t, err, "did you mean TUNNELD_INVITE_FILE?")
 	_, err = filled(t, "", map[string]string{"TUNNELD_PORT": "http"})
 	assert.ErrorContains(t, err, "TUNNELD_PORT: want a whole number")
+}
+
+func TestAScriptsOwnVariablesAreNoSlips(t *testing.T) {
+	_, err := filled(t, "", map[string]string{"TUNNELD_HOST": "x", "TUNNELD_HOME": "x", "TUNNELD_DIR": "x"})
+	assert.NoError(t, err)
+	for _, slip := range []string{"TUNNELD_NAM", "TUNNELD_ROTUES"} {
+		_, err = filled(t, "", map[string]string{slip: "x"})
+		assert.ErrorContains(t, err, "did you mean")
+	}
+}
+
+func TestWhatATemplateLeavesEmptyIsUnset(t *testing.T) {
+	flags, err := filled(t, "invite-file = ''\ntoken-file = ''\nsocks = ''\nexpose = []\nuserspace = false\ninterface = 'work0'", nil)
+	require.NoError(t, err)
+	assert.False(t, flags.Changed("invite-file"))
+}
+
+func TestASecretIsNotTakenForItsPath(t *testing.T) {
+	inv := invite.Invite{HostAddrs: []string{"192.0.2.1:6107"}}
+	for key, secret := range map[string]string{"invite-file": inv.String(), "token-file": "eyJhbGciOiJSUzI1NiJ9.e30.c2ln"} {
+		_, err := filled(t, key+" = '"+secret+"'", nil)
+		require.ErrorContains(t, err, "itself")
+		assert.NotContains(t, err.Error(), secret)
+	}
+	_, err := filled(t, "invite-file = 'tunneld-invite-nas.txt'", nil)
+	assert.NoError(t, err)
 }
 
 func TestAnOfferHasTheOptionsOfTheCommand(t *testing.T) {

@@ -24,7 +24,7 @@ const (
 var (
 	errPaused  = errors.New("the daemon does not join, because of `tunneld down`; `tunneld up` lets it")
 	errRetired = errors.New("the daemon waits for a new invite in its file, since this machine has left or was removed with the one that is there")
-	errJoining = errors.New("the daemon waits for an admin to let it in")
+	errJoining = errors.New("the daemon is trying to join, and no admin has answered yet")
 )
 
 // A failedJoin is not tried again before its time, unless a file changes.

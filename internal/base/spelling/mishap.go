@@ -15,6 +15,8 @@ func Mishap(line string) string {
 		return "lines here end in a bare carriage return; save the file with LF or CRLF line endings"
 	case strings.ContainsAny(line, "\x00\ufffd"):
 		return `this line is not UTF-8 text; save the file as UTF-8, with straight quotes (")`
+	case strings.Contains(line, `:\`) && strings.Contains(line, `"`):
+		return `a backslash has a meaning between double quotes; put a path between single ones: 'C:\folder\file'`
 	}
 	return ""
 }
