@@ -42,7 +42,7 @@ func listen(t *testing.T, path string) (*Listener, Client) {
 	t.Cleanup(func() { assert.NoError(t, l.Close()) })
 	echo.Handle(l, repeat)
 	secret.Handle(l, repeat)
-	return l, Client{path}
+	return l, Client{Socket: path}
 }
 
 func serve(t *testing.T, l *Listener) {
@@ -129,7 +129,7 @@ func TestErrors(t *testing.T) {
 	assert.Equal(t, CodeInvalid, CodeOf(err))
 	_, err = echo.Call(t.Context(), client, strings.Repeat("x", MaxRequest-1))
 	assert.ErrorContains(t, err, "larger than the limit")
-	_, err = echo.Call(t.Context(), Client{client.Socket + "2"}, "")
+	_, err = echo.Call(t.Context(), Client{Socket: client.Socket + "2"}, "")
 	assert.Equal(t, CodeNoDaemon, CodeOf(err))
 }
 
@@ -175,7 +175,7 @@ func TestAStaleSocketIsReplacedAndALiveOneIsNot(t *testing.T) {
 
 	other.SetUnlinkOnClose(false)
 	other.Close()
-	_, err = echo.Call(t.Context(), Client{path}, "")
+	_, err = echo.Call(t.Context(), Client{Socket: path}, "")
 	assert.Equal(t, CodeNoDaemon, CodeOf(err))
 
 	l, client := listen(t, path)
@@ -200,6 +200,6 @@ func TestTheLongestPath(t *testing.T) {
 	listen(t, path)
 	_, err := Listen(path + "x")
 	assert.ErrorContains(t, err, "choose a shorter one")
-	_, err = echo.Call(t.Context(), Client{path + "x"}, "")
+	_, err = echo.Call(t.Context(), Client{Socket: path + "x"}, "")
 	assert.ErrorContains(t, err, "choose a shorter one")
 }
