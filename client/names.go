@@ -18,8 +18,8 @@ type (
 	DNSRequest = api.DNSRequest
 )
 
-// GetDNS returns the session's domain, records and forwards.
-func (c Client) GetDNS(ctx context.Context) (DNS, error) {
+// DNS returns the session's domain, records and forwards.
+func (c Client) DNS(ctx context.Context) (DNS, error) {
 	return call(ctx, c, api.GetDNS, api.None{})
 }
 
