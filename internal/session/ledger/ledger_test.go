@@ -103,7 +103,7 @@ func TestTheLogHasEveryEventOfALongChange(t *testing.T) {
 		}))
 		logged, err := disk.History(roster.EventInvited)
 		require.NoError(t, err)
-		assert.Equal(t, 1+invites, len(logged), "with the rig's own, at level %d", level)
+		assert.Len(t, logged, 1+invites, "with the rig's own, at level %d", level)
 		assert.Empty(t, l.Current().Signed(), "a saved event is not held")
 	}
 }

@@ -79,11 +79,12 @@ func (r *Roster) readTargets(own string, texts []string) (targets []Target, _ er
 func (r *Roster) ReadServers(texts []string) ([]Target, error) {
 	servers, err := r.readTargets("", texts)
 	for i, t := range servers {
-		if t.Name != "" && !r.nameInUse(t.Name) {
+		switch {
+		case t.Name != "" && !r.nameInUse(t.Name):
 			return nil, fmt.Errorf("%s is a record; give the server's address, or a member's name", t.Name)
-		} else if t.Addr == r.NameServer() {
+		case t.Addr == r.NameServer():
 			return nil, fmt.Errorf("that forward would loop, since %s is the session's own name server; give the server's address in the office, or a member's name", t.Addr)
-		} else if t.Port == dnsPort {
+		case t.Port == dnsPort:
 			servers[i].Port = 0
 		}
 	}
