@@ -23,7 +23,7 @@ const (
 )
 
 // ConsolePort is the TCP port that a rule for "console" opens.
-const ConsolePort = 6110
+const ConsolePort = 6112
 
 // A Service is what a flow or a stream asks of its destination.
 type Service struct {

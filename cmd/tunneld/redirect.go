@@ -15,9 +15,8 @@ import (
 // Some providers take only a redirect that is registered with its port, so the usual
 // port is tried first.
 const (
-	usualRedirectAddr = "127.0.0.1:6110"
-	redirectPath      = "/callback"
-	usualRedirect     = "http://" + usualRedirectAddr + redirectPath
+	redirectPath  = "/callback"
+	usualRedirect = "http://" + api.RedirectAddr + redirectPath
 )
 
 // A redirectListener is where a provider sends the browser back to.
@@ -25,7 +24,7 @@ type redirectListener struct{ net.Listener }
 
 func listenForRedirect(ctx context.Context) (redirectListener, error) {
 	var config net.ListenConfig
-	l, err := config.Listen(ctx, "tcp", usualRedirectAddr)
+	l, err := config.Listen(ctx, "tcp", api.RedirectAddr)
 	if err != nil {
 		l, err = config.Listen(ctx, "tcp", "127.0.0.1:0")
 	}

@@ -16,6 +16,9 @@ var (
 	SignIn   = Route[SignInRequest, SignInResult]{http.MethodPost, "/v1/sign-in", Owner, time.Minute}
 )
 
+// RedirectAddr is where a provider sends the browser back to, unless that port is taken.
+const RedirectAddr = "127.0.0.1:6110"
+
 // CodeSignIn refuses an Up whose invite needs a person. [SignIn] takes that invite.
 const CodeSignIn Code = "sign_in"
 
