@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"net/http"
 	"time"
 
@@ -17,3 +18,6 @@ var (
 // SetOperator lets one more user call the routes for owners, from their next
 // call on. [settings.Nobody] lets none.
 func (l *Listener) SetOperator(uid int) { l.callers.operator.Store(&uid) }
+
+// MayChange reports whether a handler's caller may still call the routes for owners.
+func (l *Listener) MayChange(ctx context.Context) bool { return l.callers.mayChange(ctx) }

@@ -80,9 +80,7 @@ func (d *daemon) settings() settings.Values {
 
 // adopt puts values in force.
 func (d *daemon) adopt(l *api.Listener, values settings.Values) {
-	if settings.Operator.Of(values) != settings.Operator.Of(d.settings()) {
-		d.console.Shut() // the last one may have a browser in it
-	}
+	lastOperator := settings.Operator.Of(d.settings())
 	d.mu.Lock()
 	d.inForce = values
 	d.mu.Unlock()
@@ -95,6 +93,9 @@ func (d *daemon) adopt(l *api.Listener, values settings.Values) {
 		d.Log.Warn("the operator has no rights", "reason", err)
 	}
 	l.SetOperator(operator)
+	if settings.Operator.Of(values) != lastOperator {
+		d.console.Shut() // the last one may have a browser in it
+	}
 	if n := d.current().node; n != nil {
 		n.Configure(values)
 	}
