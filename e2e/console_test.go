@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -67,6 +69,7 @@ func TestANetworkIsRunFromTheConsole(t *testing.T) {
 	b.Await("#live", "1 waiting for approval") // with no reload
 	assert.Contains(t, b.Text("#live"), owner)
 	b.Follow("Approve")
+	b.Await("main", laptop.Status().Self.ID.String())
 	submit(b)
 	laptop.AwaitPing(admin.Self.IPv4)
 
@@ -90,7 +93,9 @@ func TestANetworkIsRunFromTheConsole(t *testing.T) {
 	assert.Equal(t, "wiki", lab.JSON[api.DNS](admin.Host, "dns").Records[0].Name)
 	b.Follow("Machines")
 	b.Follow("Add a phone")
-	submit(b, "name", "phone")
+	b.Type("[name=name]", "phone")
+	b.Script(`const add = document.querySelector("button.main"); add.click(); setTimeout(() => add.click(), 20); return ""`)
+	b.Await("#done", "Added phone") // and not the second click's refusal, with the key lost
 	assert.NotEqual(t, "0", b.Script(`return String(document.querySelector(".qr").naturalWidth)`))
 	b.Follow("Flows")
 	b.Follow("Turn the flow log on")
@@ -126,6 +131,10 @@ func TestANetworkIsRunFromTheConsole(t *testing.T) {
 	})
 	assert.Contains(t, string(exported), "root in the console")
 	assert.NotContains(t, string(exported), ",=")
+
+	b.Follow("Routes")
+	admin.Tunneld("down").Must()
+	b.Await("#stale", "the tunnel is down")
 	assert.Empty(t, b.Faults())
 }
 
@@ -134,8 +143,13 @@ func editThePolicy(t *testing.T, l *lab.Lab, b *lab.Browser, admin *lab.Node) {
 	inForce := func() string { return lab.JSON[api.Policy](admin.Host, "policy", "show").Source }
 	b.Follow("Policy")
 	b.Type(editor, fmt.Sprintf(rule, "22"))
+	b.Resize(390, 700)
 	b.Click("#review")
 	b.Await("#report", "Line 4")
+	l.Await("the report to be in sight", func() bool {
+		return b.Script(`return String(document.querySelector("#report").getBoundingClientRect().top < innerHeight)`) == "true"
+	})
+	b.Resize(1280, 900)
 	b.Await(".gutter mark", "4")
 	assert.Empty(t, b.Text("#apply"))
 
@@ -168,6 +182,24 @@ func editThePolicy(t *testing.T, l *lab.Lab, b *lab.Browser, admin *lab.Node) {
 	b.Follow("Access")
 	b.Await(".grid", "tcp:22")
 	l.Await("the picture", func() bool { return strings.Contains(b.Text(".grid"), "tag:web") })
+
+	b.Follow("Policy")
+	b.Type(editor, "# one")
+	b.InNewTab(func() { b.Type(editor, "# two") })
+	l.Await("both drafts to be kept", func() bool {
+		return strings.Contains(b.Script("return JSON.stringify(localStorage)"), "# one")
+	})
+	b.Open("policy")
+	first := b.Text(editor)
+	b.Click("#other")
+	assert.ElementsMatch(t, []string{"# one", "# two"}, []string{first, b.Text(editor)})
+
+	b.Follow("Clear the policy")
+	b.Await("#cuts", "Rules: 1")
+	setPolicyText(t, admin, theirs)
+	b.Click("button.danger")
+	b.Await("form [role=alert]", "Nothing was done")
+	assert.Equal(t, theirs, inForce())
 }
 
 // visit makes one request from a host, with further headers as names and values.
@@ -212,6 +244,8 @@ func TestTheConsoleInsideTheTunnel(t *testing.T) {
 	l.Await("the console to come back", func() bool { return statusFor(ops) == http.StatusOK })
 	assert.Equal(t, http.StatusForbidden, statusFor(other))
 	assert.Equal(t, http.StatusForbidden, statusFor(admin), "as any user of the admin's machine")
+	_, err := admin.Container("box").Dial(netip.AddrPortFrom(admin.Self.IPv4, policy.ConsolePort))
+	assert.ErrorIs(t, err, syscall.ECONNREFUSED, "on another link, nothing vouches for an address")
 
 	tag := url.Values{"do": {"members tag"}, "name": {"b"}, "tags": {"web"}}
 	status, _ := visit(t, ops, console+"act", tag, "Origin", "http://elsewhere.example")
@@ -227,4 +261,20 @@ func TestTheConsoleInsideTheTunnel(t *testing.T) {
 	assert.Equal(t, http.StatusForbidden, statusFor(ops))
 	admin.Tunneld("set", "--console=false").Must()
 	assert.Zero(t, statusFor(ops))
+}
+
+func TestADismissedOperatorKeepsNoConsole(t *testing.T) {
+	n := newLab(t).Host("desk", lab.Home).Boot()
+	if !lab.HasOtherUsers() {
+		t.Skip("the lab has only one user")
+	}
+	n.Tunneld("set", "--operator", "nobody").Must()
+	n.Tunneld("console").AsNobody().Must()
+	const slowCall = `call() { curl -s --unix-socket ` + api.DefaultSocket + ` "$@"; }
+		(while call http://tunneld/v1/settings | grep -q nobody; do sleep 0.1; done; echo {}) | call -v -X POST -T - http://tunneld/v1/console`
+	call := n.Command("sh", "-c", slowCall).AsNobody().Start()
+	call.Await("the call to be let in", func() bool { return strings.Contains(call.Log(), "100 Continue") })
+	n.Tunneld("set", "--operator", "").Must()
+	call.Wait()
+	assert.NotContains(t, n.Run("ss", "-ltn"), fmt.Sprint(":", policy.ConsolePort))
 }

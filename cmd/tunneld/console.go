@@ -29,7 +29,7 @@ members that a rule with ports = ["console"] names.`,
 			return ask(a, cmd, api.OpenConsole, req, printConsoleLink)
 		},
 	}
-	cmd.Flags().Var(parsed(&req.Port, "", parsePort), "port", "TCP `port` on loopback (default 6110, or a free one)")
+	cmd.Flags().Var(parsed(&req.Port, "", parsePort), "port", "TCP `port` on loopback (default 6112, or a free one)")
 	cmd.AddCommand(&cobra.Command{
 		Use:     "stop",
 		Short:   "Close the console on loopback, and sign every browser out",
@@ -59,12 +59,32 @@ func printConsoleLink(p *printer, link api.ConsoleLink) {
 	}
 }
 
+// rootless reports whether a daemon is an ordinary user's own, which sudo would miss.
+func (a *app) rootless() bool { return a.userspace && os.Geteuid() != 0 }
+
+// program returns the words with which a daemon's owner begins a command for it.
+func (a *app) program() string {
+	words := "tunneld"
+	if !a.rootless() {
+		words = "sudo " + words
+	}
+	if a.instance != "" {
+		words += " --instance " + string(a.instance)
+	}
+	return words
+}
+
+// insideDaemon reports whether the command is a form's. It must not start a daemon or
+// stand in for one, as it otherwise would on finding that its own has stopped answering.
+func (a *app) insideDaemon() bool { return a.onBehalfOf != "" }
+
 // runForConsole runs a command line inside the daemon, as if it were typed with no terminal.
 func (a *app) runForConsole(ctx context.Context, client api.Client, args []string, stdin string) console.Output {
 	var stdout, stderr strings.Builder
+	prefix := commandPrefix{rootless: a.rootless()}
 	inner := &app{
-		stdin: strings.NewReader(stdin), stdout: &printer{w: &stdout}, stderr: &printer{w: &stderr},
-		getenv: func(string) string { return "" }, checkDevice: a.checkDevice, onBehalfOf: client.For,
+		stdin: strings.NewReader(stdin), stdout: &printer{w: &stdout, commandPrefix: prefix}, stderr: &printer{w: &stderr, commandPrefix: prefix},
+		getenv: func(string) string { return "" }, onBehalfOf: client.For, instance: a.instance,
 	}
 	status := inner.run(ctx, append([]string{"--socket=" + client.Socket}, args...))
 	return console.Output{Stdout: stdout.String(), Stderr: stderr.String(), Failed: status != exitDone}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -11,8 +12,21 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"tunneld/internal/api"
 	"tunneld/internal/feature/console"
 )
+
+func TestAFormNeitherStartsADaemonNorStandsInForOne(t *testing.T) {
+	gone := api.Client{Socket: filepath.Join(t.TempDir(), "s"), For: "alice"}
+	for _, line := range []string{"up", "down", "exit-node off"} {
+		out := new(app).runForConsole(t.Context(), gone, append(strings.Fields(line), "--state-dir", t.TempDir()), "")
+		assert.Contains(t, out.Stderr, "no daemon is running at", line)
+	}
+}
+
+func TestTheConsoleNamesItsInstance(t *testing.T) {
+	assert.Equal(t, "sudo tunneld --instance work", (&app{instance: "work"}).program())
+}
 
 func TestTheConsoleKeepsUpWithTheCommands(t *testing.T) {
 	root := (&app{stdout: &printer{w: io.Discard}, stderr: &printer{w: io.Discard}}).rootCommand()

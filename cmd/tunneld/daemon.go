@@ -70,7 +70,7 @@ kept in the state folder. A rendezvous that it hosts uses the next two ports.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		defer func() { err = explainReadOnly(err) }()
 		config.Version, config.Socket, config.StateDir = buildVersion().Version, a.socket, a.stateDir
-		config.Machine, config.Log = daemon.System(offloads), logger()
+		config.Machine, config.Log, config.Program = daemon.System(offloads), logger(), a.program()
 		config.Restarting = func() bool { return interrupted(cmd.Context()) }
 		for _, name := range unknownVariables {
 			config.Log.Warn("this variable means nothing to the daemon; see `tunneld daemon --help`", "name", name)

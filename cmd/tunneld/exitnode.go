@@ -66,6 +66,9 @@ func (a *app) exitNode(ctx context.Context, args []string) (*api.ExitNode, error
 // release stands in for a daemon that has died. If there never was one here, it
 // returns noDaemon.
 func (a *app) release(ctx context.Context, dropExit bool, noDaemon error) (api.Status, error) {
+	if a.insideDaemon() {
+		return api.Status{}, noDaemon
+	}
 	config := daemon.Config{StateDir: a.stateDir, Interface: defaultInterface, Machine: daemon.Machine{Kernel: daemon.SystemKernel}}
 	if exists(a.ephemeralDir()) {
 		config.StateDir = a.ephemeralDir()

@@ -131,7 +131,7 @@ func keepPort(stateDir string, usual uint16, spokenFor bool) (uint16, error) {
 // ensureDaemon starts a daemon if none runs, in userspace mode if that is the
 // user's wish.
 func (a *app) ensureDaemon(ctx context.Context, req api.UpRequest) error {
-	if _, err := api.CheckHealth.Call(ctx, a.client(), api.None{}); api.CodeOf(err) != api.CodeNoDaemon {
+	if _, err := api.CheckHealth.Call(ctx, a.client(), api.None{}); api.CodeOf(err) != api.CodeNoDaemon || a.insideDaemon() {
 		return a.checkMode(ctx)
 	}
 	if !a.userspace {

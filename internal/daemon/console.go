@@ -12,6 +12,7 @@ import (
 	"tunneld/internal/feature/console"
 	"tunneld/internal/feature/doctor"
 	"tunneld/internal/feature/status"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/machine/userspace"
 	"tunneld/internal/node"
 	"tunneld/internal/session/ledger"
@@ -27,10 +28,14 @@ type consolePlace struct {
 }
 
 func (d *daemon) handleConsole(l *api.Listener) {
-	d.console = console.New(console.Config{Socket: d.Socket, Run: d.RunCommand, Log: d.Log})
+	d.console = console.New(console.Config{Socket: d.Socket, Run: d.RunCommand, Program: d.Program, Log: d.Log})
 	api.GetSelf.Handle(l, d.self)
 	api.OpenConsole.Handle(l, func(ctx context.Context, req api.ConsoleRequest) (api.ConsoleLink, error) {
 		link, err := d.console.Open(api.CallingUser(ctx), req.Port)
+		if !l.MayChange(ctx) { // a link must not outlast an operator who was dismissed during this call
+			d.console.Shut()
+			return api.ConsoleLink{}, api.Errorf(api.CodeDenied, "permission denied: you are no longer the operator")
+		}
 		if at, trouble := d.consolePlace.get(); at.IsValid() && trouble == nil {
 			link.Inside = fmt.Sprintf("http://%s/", at)
 		}
@@ -85,7 +90,7 @@ func (d *daemon) placeConsole() {
 	if stack := d.Machine.Stack; stack != nil {
 		listener, p.trouble = stack.Listen(userspace.FamilyOf(p.at.Addr()), p.at.Port())
 	} else {
-		listener, p.trouble = net.Listen("tcp", p.at.String())
+		listener, p.trouble = underlay.ListenInterface(d.Interface, p.at) // where the filter vouches for each source
 	}
 	if p.trouble == nil {
 		d.console.ServeInside(listener)

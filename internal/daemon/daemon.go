@@ -42,6 +42,7 @@ type Config struct {
 	Setup     Setup
 	// RunCommand runs the command lines of the console's forms.
 	RunCommand console.Runner
+	Program    string // see console.Config
 	// Ephemeral has Run leave the session and remove StateDir, before it returns.
 	Ephemeral bool
 	// Restarting reports whether a daemon that is being stopped will be back. It may be nil.

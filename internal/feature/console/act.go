@@ -2,8 +2,10 @@ package console
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -123,6 +125,11 @@ func (a *action) HasRare() bool {
 	return slices.ContainsFunc(a.Fields, func(f field) bool { return f.Rare })
 }
 
+// FillsRare reports whether form gives one of those a value, which must then be in sight.
+func (a *action) FillsRare(form url.Values) bool {
+	return slices.ContainsFunc(a.Fields, func(f field) bool { return f.Rare && form.Get(f.Name) != "" })
+}
+
 // check keeps a missing argument from shifting the others, or turning the command into another.
 func (a *action) check(form url.Values) error {
 	for _, f := range a.Fields {
@@ -146,6 +153,9 @@ func (v *visit) action() (*action, error) {
 		return nil, errors.New("only someone on this machine may change it; run `sudo tunneld console` there")
 	}
 	v.Section = a.back
+	maps.DeleteFunc(v.Form, func(name string, _ []string) bool { // so that what is shown and what is run cannot differ
+		return name != "do" && name != "seen" && !slices.ContainsFunc(a.Fields, func(f field) bool { return f.Name == name })
+	})
 	return a, nil
 }
 
@@ -157,6 +167,11 @@ type actionPage struct {
 	Failure        string
 }
 
+// Seen stands for all that the form says of its effects.
+func (p actionPage) Seen() string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, p.Cuts, p.Warnings)))
+}
+
 func showAction(v *visit) error {
 	a, err := v.action()
 	if err != nil {
@@ -165,15 +180,20 @@ func showAction(v *visit) error {
 	return v.showForm(http.StatusOK, a, "")
 }
 
-func (v *visit) showForm(status int, a *action, failure string) (err error) {
-	page := actionPage{action: a, Back: a.back, Failure: failure}
+func (v *visit) describe(a *action) (page actionPage, err error) {
+	page = actionPage{action: a, Back: a.back}
 	if a.cuts != nil {
 		page.Cuts, err = a.cuts(v)
 	}
 	if a.warns != nil && err == nil {
 		page.Warnings, err = a.warns(v)
 	}
-	if err == nil {
+	return page, err
+}
+
+func (v *visit) showForm(status int, a *action, failure string) error {
+	page, err := v.describe(a)
+	if page.Failure = failure; err == nil {
 		v.render(status, "act", page)
 	}
 	return err
@@ -184,7 +204,7 @@ func showCommand(v *visit) error {
 	a, err := v.action()
 	if err == nil {
 		v.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		fmt.Fprint(v.w, a.Command(v.Form))
+		fmt.Fprint(v.w, v.Typed(a.Command(v.Form)))
 	}
 	return err
 }
@@ -197,15 +217,20 @@ func runAction(v *visit) error {
 	if err := a.check(v.Form); err != nil {
 		return v.showForm(http.StatusUnprocessableEntity, a, err.Error())
 	}
+	if now, err := v.describe(a); err != nil {
+		return err
+	} else if v.Form.Has("seen") && v.Form.Get("seen") != now.Seen() {
+		return v.showForm(http.StatusConflict, a, "Nothing was done, since its effect has changed while this page was open. Read it again.")
+	}
 	args, stdin := a.line(v.Form)
 	out := v.cfg.Run(v.r.Context(), v.client, args, stdin)
 	if out.Failed {
 		reason, _, _ := strings.Cut(strings.TrimPrefix(out.Stderr, "tunneld: "), "\nRun `tunneld")
 		return v.showForm(http.StatusUnprocessableEntity, a, reason)
 	}
-	done := newOutcome(a.Command(v.Form), out.Stdout+out.Stderr)
+	done := newOutcome(v.Typed(a.Command(v.Form)), out.Stdout+out.Stderr)
 	if a.file != "" {
-		done.Text, done.File, done.FileName = strings.TrimSpace(out.Stderr), out.Stdout, v.Form.Get(a.file)+".conf"
+		done.Text, done.File, done.FileName = strings.TrimSpace(out.Stderr), out.Stdout, strings.TrimSpace(v.Form.Get(a.file))+".conf"
 	}
 	return v.finish(a.back, done)
 }
@@ -220,6 +245,9 @@ type outcome struct {
 	Command, Text, Invite string
 	File, FileName        string
 }
+
+// HasColumns reports whether Text is laid out with spaces.
+func (o outcome) HasColumns() bool { return strings.Contains(o.Text, "  ") }
 
 // newOutcome sets an invite that has a line to itself apart from the rest.
 func newOutcome(command, printed string) outcome {

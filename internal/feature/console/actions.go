@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"tunneld/internal/api"
 	"tunneld/internal/base/settings"
 )
 
@@ -70,13 +71,13 @@ func machineActions() []*action {
 	machine := given("name", "Machine")
 	return []*action{
 		{command: "members approve", Title: "Approve a machine", Verb: "Approve", back: "machines", Fields: []field{machine},
-			About: "It can then reach what the policy allows it."},
+			About: "It can then reach what the policy allows it.", warns: warningsOfAdmission},
 		{command: "members rename", Title: "Rename a machine", Verb: "Rename", back: "machines", Fields: []field{
 			machine, argument("new", "New name", "Lower-case letters, digits and hyphens. The policy's rules keep meaning this machine."),
 		}},
 		{command: "members tag", Title: "Set a machine's tags", Verb: "Save tags", back: "machines", Fields: []field{
 			machine, {Name: "tags", Label: "Tags", Hint: "Parted by spaces. They replace the old ones.", argument: true, many: true, orElse: "--clear"},
-		}},
+		}, About: "It loses at once whatever access it has by a tag that you take away."},
 		{command: "members address", Title: "Change a machine's address", Verb: "Change address", back: "machines", Fields: []field{
 			machine, argument("address", "Address", "A free one in the session's range."),
 		}, cuts: says("Its open connections end, and so do those to it.")},
@@ -96,8 +97,7 @@ func machineActions() []*action {
 			flag("endpoint", "The gateway's public address", "Its host name, with or without a port.").rare(), forceField(),
 		}, About: "Its gateway sees its traffic. You get a QR code and a file, once."},
 		{command: "ping", Title: "Ping a machine", Verb: "Ping", back: "paths", Fields: []field{argument("name", "Machine", "")}},
-		{command: "policy clear", Title: "Do without a policy", Verb: "Clear the policy", back: "policy",
-			cuts: says("Every machine can then reach every other, on every port.", "Nobody can use the console from inside the tunnel.")},
+		{command: "policy clear", Title: "Do without a policy", Verb: "Clear the policy", back: "policy", cuts: cutsOfClearing},
 	}
 }
 
@@ -120,11 +120,11 @@ func peopleActions() []*action {
 		{command: "sso set", Title: "Let people sign in", Verb: "Save", back: "people", Fields: []field{
 			flag("issuer", "Issuer", "The https address of the OpenID provider.").required(), flag("client-id", "Client ID", "").required(),
 			{Name: "client-secret-file", Label: "Client secret", Hint: "Leave it empty to keep the present one, or if there is none.", Kind: secretField},
-			flag("allow", "Who may sign in", "Addresses, *@example.org or sso:GROUP, parted by spaces.").several().required(),
+			{Name: "allow", Label: "Who may sign in", Hint: "Addresses, *@example.org or sso:GROUP, one to a line. Anyone who has signed in and is left out loses access at once.", Kind: linesField, Required: true},
 			flag("lasts", "A sign-in lasts", "30d unless you say."), flag("scope", "Scopes", "Parted by spaces.").several().rare(),
 			flag("groups-claim", "The claim that lists groups", "").rare(),
 			toggle("trust-addresses", "Count addresses that the provider has not verified", "").rare(), forceField(),
-		}},
+		}, About: "First register a client with your provider, with the device flow and the redirect `http://" + api.RedirectAddr + "/callback`."},
 		{command: "sso off", Title: "Turn sign-in off", Verb: "Turn off", back: "people",
 			cuts: says("Nobody can sign in or renew. Each machine that signed in loses its access when its sign-in ends.")},
 		{command: "sso trust", Title: "Let workloads join by token", Verb: "Trust", back: "people", Fields: []field{

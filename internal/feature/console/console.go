@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 
 	"tunneld/internal/api"
@@ -22,8 +23,10 @@ import (
 type Config struct {
 	// Socket is that of the local API.
 	Socket string
-	Run    Runner
-	Log    *slog.Logger
+	// Program is how the daemon's owner begins a command for it, such as "sudo tunneld".
+	Program string
+	Run     Runner
+	Log     *slog.Logger
 }
 
 // A Runner runs a command line against the daemon that client calls.
@@ -177,6 +180,20 @@ func (v *visit) Admin() bool { return v.Self.Admin == api.AdminFull }
 
 // Local reports whether the visitor may change this machine.
 func (v *visit) Local() bool { return v.who.local }
+
+// Typed fits command lines to this daemon, which may be an instance or a user's own.
+func (c *Console) Typed(lines ...string) string {
+	var typed []string
+	for _, line := range lines {
+		program := c.cfg.Program
+		if !strings.HasPrefix(line, "sudo ") {
+			program = strings.TrimPrefix(program, "sudo ")
+		}
+		_, words, _ := strings.Cut(line, "tunneld")
+		typed = append(typed, program+words)
+	}
+	return strings.Join(typed, "; ")
+}
 
 // With returns a link to a page that keeps the present query, but for the given names and values.
 func (v *visit) With(page string, pairs ...string) template.URL { return link(page, v.Form, pairs...) }

@@ -106,7 +106,7 @@ func newRig(t *testing.T, role api.AdminRole) *rig {
 	r := &rig{t: t, browser: newBrowser(), self: api.Self{Member: api.Member{Name: "here"}, State: api.StateUp, Admin: role}}
 	r.answerAll(l)
 	go l.Serve(t.Context()) //nolint:errcheck // It ends with the test.
-	r.Console = New(Config{Socket: socket, Log: slog.New(slog.DiscardHandler), Run: func(_ context.Context, _ api.Client, args []string, stdin string) Output {
+	r.Console = New(Config{Socket: socket, Program: "tunneld --instance work", Log: slog.New(slog.DiscardHandler), Run: func(_ context.Context, _ api.Client, args []string, stdin string) Output {
 		r.ran = append(r.ran, append(args, "<"+stdin))
 		return Output{Stdout: markup}
 	}})
@@ -202,6 +202,13 @@ func TestAMemberThatIsNoAdminGetsItsOwnView(t *testing.T) {
 	assert.NotContains(t, r.page("machines", nil), "act?do=")
 }
 
+func TestAMachineThatIsDownSaysWhyNobodyIsOnline(t *testing.T) {
+	r := newRig(t, api.AdminFull)
+	assert.NotContains(t, r.page("machines", nil), "tunnel is off")
+	r.self.State = api.StateDown
+	assert.Contains(t, r.page("machines", nil), "tunnel is off")
+}
+
 func TestALinkLetsOneBrowserIn(t *testing.T) {
 	r := newRig(t, api.AdminFull)
 	link, err := r.Open("alice", 0)
@@ -273,6 +280,33 @@ func TestAFormIsItsCommand(t *testing.T) {
 	}
 	assert.Nil(t, findAction("set operator"), "the operator may have a console")
 	assert.Error(t, findAction("members rename").check(url.Values{"new": {"b"}}))
+}
+
+func TestTheCommandThatIsShownReachesThisDaemon(t *testing.T) {
+	r := newRig(t, api.AdminFull)
+	assert.Contains(t, r.page("act?do=down", nil), ">tunneld --instance work down<")
+	assert.Contains(t, r.page("act", url.Values{"do": {"down"}}), ">tunneld --instance work down<")
+	assert.Contains(t, r.page("this", nil), ">tunneld --instance work status; tunneld --instance work set<")
+}
+
+func TestAFormHidesNothingThatItWouldDo(t *testing.T) {
+	r := newRig(t, api.AdminFull)
+	assert.Contains(t, r.page("act?do=invite&force=on", nil), "<details open>")
+	for _, query := range []string{"do=members+remove&name=tag:prod", "do=members+remove&name=10.0.0.1", "do=members+remove+tagged&tag=a,b&name=m001"} {
+		form, _ := url.ParseQuery(query)
+		_, body := r.fetch(r.browser, r.home+"act", form)
+		assert.Contains(t, body, "no machine has the name or tag", query)
+	}
+	assert.Empty(t, r.ran)
+}
+
+func TestAGroupMayHaveSpaces(t *testing.T) {
+	args, _ := findAction("sso set").line(url.Values{"allow": {"sso:Domain Users\r\n*@example.org"}})
+	assert.Equal(t, []string{"sso", "set", "--allow=sso:Domain Users", "--allow=*@example.org"}, args)
+}
+
+func TestTheConsoleLeavesSignInItsPort(t *testing.T) {
+	assert.NotEqualValues(t, policy.ConsolePort, netip.MustParseAddrPort(api.RedirectAddr).Port())
 }
 
 func TestThePictureOfAccessIsBounded(t *testing.T) {

@@ -22,11 +22,11 @@ func cutsOfRemoval(v *visit) (cuts []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	name, tag, user := v.Form.Get("name"), v.Form.Get("tag"), v.Form.Get("user")
+	name, tag, user := v.Form.Get("name"), v.Form.Get("tag"), strings.TrimSpace(v.Form.Get("user"))
 	gone := map[string]bool{}
 	var names, guests []string
 	for _, m := range roster.Members {
-		if m.Name == name || slices.Contains(m.Tags, tag) || user != "" && m.User == user {
+		if m.Name == name || slices.Contains(m.Tags, tag) || user != "" && strings.EqualFold(m.User, user) {
 			gone[m.Name], names = true, append(names, m.Name)
 			if m.Admin != "" {
 				cuts = append(cuts, m.Name+" is an admin. Its open invites stop working.")
@@ -49,10 +49,27 @@ func cutsOfRemoval(v *visit) (cuts []string, err error) {
 	if user != "" {
 		cuts = append(cuts, user+" cannot join or sign in until an admin allows it again.")
 	}
-	if len(names) == 0 {
+	if len(names) == 0 && user == "" { // the command also takes addresses, IDs and lists, whose effect this would hide
+		return nil, errNoMachine(name + tag)
+	} else if len(names) == 0 {
 		return append(cuts, "No machine in the session matches."), nil
 	}
 	return slices.Insert(cuts, 0, "Cut off at once, and back only by joining anew: "+some(names)+"."), nil
+}
+
+// cutsOfClearing names the policy, so that one which another admin sets meanwhile is not cleared unseen.
+func cutsOfClearing(v *visit) ([]string, error) {
+	inForce, err := get(v, api.GetPolicy)
+	return []string{
+		fmt.Sprintf("The policy in force is dropped. Rules: %d. Its hash in the log: %.12s.", len(inForce.Rules), inForce.Hash),
+		"Every machine can then reach every other, on every port.", "Nobody can use the console from inside the tunnel.",
+	}, err
+}
+
+// warningsOfAdmission shows what a machine cannot choose for itself.
+func warningsOfAdmission(v *visit) ([]string, error) {
+	m, err := v.machine()
+	return []string{fmt.Sprintf("A machine can choose its own name. Compare its ID with the one that its owner sees: `%s`", m.ID)}, err
 }
 
 // some lists the first few of many names.

@@ -134,7 +134,7 @@ func (c *Console) admitLocal(w http.ResponseWriter, r *http.Request) {
 	key := r.URL.Query().Get("key")
 	switch p, ok := c.loopback.present(folder, key, cookie); {
 	case !ok:
-		refuse(w, r, "This link has been used or has run out, or the daemon has restarted. Run `sudo tunneld console` for a new one.")
+		refuse(w, r, "This link has been used or has run out, or the daemon has restarted. Run `"+c.cfg.Program+" console` for a new one.")
 	case key != "":
 		http.SetCookie(w, &http.Cookie{ //nolint:gosec // Loopback has no TLS.
 			Name: cookieName, Value: p.cookie, Path: "/" + folder + "/", Expires: p.expires, HttpOnly: true, SameSite: http.SameSiteLaxMode,

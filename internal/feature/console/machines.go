@@ -82,17 +82,29 @@ func showMachines(v *visit) error {
 	return v.show("machines", page)
 }
 
-func showMachine(v *visit) error {
-	v.Section = "machines"
+func errNoMachine(name string) error {
+	return fmt.Errorf("no machine has the name or tag %.70q; it may have been renamed or removed", name)
+}
+
+// machine returns the one that the form names.
+func (v *visit) machine() (api.Listing, error) {
 	roster, err := get(v, api.ListMembers)
 	if err != nil {
-		return err
+		return api.Listing{}, err
 	}
 	i := slices.IndexFunc(roster.Members, func(m api.Listing) bool { return m.Name == v.Form.Get("name") })
 	if i < 0 {
-		return fmt.Errorf("no machine is named %.70q; it may have been renamed or removed", v.Form.Get("name"))
+		return api.Listing{}, errNoMachine(v.Form.Get("name"))
 	}
-	m := roster.Members[i]
+	return roster.Members[i], nil
+}
+
+func showMachine(v *visit) error {
+	v.Section = "machines"
+	m, err := v.machine()
+	if err != nil {
+		return err
+	}
 	routing, err := get(v, api.GetRoutes)
 	if err != nil {
 		return err

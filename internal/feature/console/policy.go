@@ -77,7 +77,7 @@ func editPolicy(v *visit) error {
 		if err != nil {
 			page.Failure = err.Error()
 		} else if len(report.Errors) == 0 {
-			return v.finish("policy", outcome{Command: "sudo tunneld policy set FILE", Text: fmt.Sprintf("The policy is in force. Rules: %d. Tests passed: %d.", report.Rules, report.Tests)})
+			return v.finish("policy", outcome{Command: v.Typed("sudo tunneld policy set FILE"), Text: fmt.Sprintf("The policy is in force. Rules: %d. Tests passed: %d.", report.Rules, report.Tests)})
 		}
 	} else if v.Form.Has("apply") {
 		page.Failure = "The text has changed since its review, so nothing was applied. Here is the review of the new text."

@@ -109,10 +109,25 @@ func (b *Browser) call(method, path string, request object, result any) {
 // Open goes to an address, which may be relative to the present page.
 func (b *Browser) Open(address string) {
 	b.host.lab.t.Helper()
-	if !strings.Contains(address, "://") {
+	if !strings.HasPrefix(address, "http") {
 		address = b.Script("return new URL(arguments[0], location).href", address)
 	}
 	b.call(http.MethodPost, "/url", object{"url": address}, nil)
+}
+
+// InNewTab runs f in another tab at the same address, closes that, and comes back.
+func (b *Browser) InNewTab(f func()) {
+	b.host.lab.t.Helper()
+	var first, address string
+	var second struct{ Handle string }
+	b.call(http.MethodGet, "/window", nil, &first)
+	b.call(http.MethodGet, "/url", nil, &address)
+	b.call(http.MethodPost, "/window/new", object{}, &second)
+	b.call(http.MethodPost, "/window", object{"handle": second.Handle}, nil)
+	b.Open(address)
+	f()
+	b.call(http.MethodDelete, "/window", nil, nil)
+	b.call(http.MethodPost, "/window", object{"handle": first}, nil)
 }
 
 // Script runs the body of a function that returns a string.
