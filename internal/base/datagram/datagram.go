@@ -19,8 +19,10 @@ const (
 	// IdleTimeout is how long a flow may be silent, as in a NAT (RFC 4787, section 4.3).
 	IdleTimeout = 2 * time.Minute
 
-	// MaxFlows is how many flows a Table holds, and MaxShare how many of one party's.
-	MaxFlows, MaxShare = 1024, 256
+	// MaxFlows is how many flows a Table holds.
+	MaxFlows = 1024
+	// MaxShare is how many of them may be one party's.
+	MaxShare = 256
 )
 
 // A Conn moves one datagram with each Read or Write. Close interrupts both.
