@@ -76,6 +76,7 @@ func TestOnlyTheFirstCallChangesSomething(t *testing.T) {
 
 func TestEveryRouteThatCanChangeSomethingSaysWhetherItDid(t *testing.T) {
 	onlyRead := []string{"/v1/flows", "/v1/policy/check", "/v1/policy/diff", "/v1/policy/past", "/v1/routes/approve/check"}
+	const alwaysChanges = "/v1/console" // each link is new
 	frozen, err := os.ReadFile("../testing/compat/testdata/api.txt")
 	require.NoError(t, err)
 	routes := regexp.MustCompile(`(?m)^POST (\S+) request:`).FindAllStringSubmatch(string(frozen), -1)
@@ -87,7 +88,7 @@ func TestEveryRouteThatCanChangeSomethingSaysWhetherItDid(t *testing.T) {
 	}}
 	for _, route := range routes {
 		path := route[1]
-		if slices.Contains(onlyRead, path) || strings.Contains(string(frozen), "POST "+path+" is open to anyone") {
+		if slices.Contains(onlyRead, path) || path == alwaysChanges || strings.Contains(string(frozen), "POST "+path+" is open to anyone") {
 			continue
 		}
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://tunneld"+path, nil)

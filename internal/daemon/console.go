@@ -12,7 +12,6 @@ import (
 	"tunneld/internal/feature/console"
 	"tunneld/internal/feature/doctor"
 	"tunneld/internal/feature/status"
-	"tunneld/internal/machine/underlay"
 	"tunneld/internal/machine/userspace"
 	"tunneld/internal/node"
 	"tunneld/internal/session/ledger"
@@ -90,7 +89,7 @@ func (d *daemon) placeConsole() {
 	if stack := d.Machine.Stack; stack != nil {
 		listener, p.trouble = stack.Listen(userspace.FamilyOf(p.at.Addr()), p.at.Port())
 	} else {
-		listener, p.trouble = underlay.ListenInterface(d.Interface, p.at) // where the filter vouches for each source
+		listener, p.trouble = d.Machine.ListenInterface(d.Interface, p.at) // where the filter vouches for each source
 	}
 	if p.trouble == nil {
 		d.console.ServeInside(listener)

@@ -32,12 +32,14 @@ type Machine struct {
 	// DialInterface connects through the interface, and DialOutside around it, whatever the routes say.
 	DialInterface func(ctx context.Context, name, network string, to netip.AddrPort) (net.Conn, error)
 	DialOutside   dns.Dialer
-	LocalNetworks func() ([]netip.Prefix, error)
-	Kernel        func(iface string) routing.Kernel // nil leaves routes and the firewall alone
-	DefaultRoute  func() portmap.Route              // nil turns port mapping off
-	Resolver      names.Resolver                    // nil turns names off; see WithNames
-	Upstream      dns.Answerer                      // asks the machine's own name servers
-	Stack         *userspace.Stack                  // in place of an interface; see InUserspace
+	// ListenInterface takes only connections that came through the interface.
+	ListenInterface func(name string, at netip.AddrPort) (net.Listener, error)
+	LocalNetworks   func() ([]netip.Prefix, error)
+	Kernel          func(iface string) routing.Kernel // nil leaves routes and the firewall alone
+	DefaultRoute    func() portmap.Route              // nil turns port mapping off
+	Resolver        names.Resolver                    // nil turns names off; see WithNames
+	Upstream        dns.Answerer                      // asks the machine's own name servers
+	Stack           *userspace.Stack                  // in place of an interface; see InUserspace
 }
 
 func (d *daemon) nodeConfig() node.Config {

@@ -21,15 +21,16 @@ type Offloads struct {
 // System returns the real machine. With system_kernel.go, this file is all that joins a daemon to it.
 func System(offloads Offloads) Machine {
 	return Machine{
-		Network:       underlay.System(underlay.Options{NoGSO: offloads.NoGSO, NoGRO: offloads.NoGRO}),
-		Proxy:         websock.ProxyFrom(os.Getenv),
-		Upstream:      resolver.New(resolver.Path, "", "").Forward,
-		DialInterface: underlay.DialInterface,
-		DialOutside:   underlay.Dial,
-		CheckDevice:   tun.Check,
-		LocalNetworks: tun.LocalNetworks,
-		Kernel:        SystemKernel,
-		DefaultRoute:  portmap.SystemRoute,
+		Network:         underlay.System(underlay.Options{NoGSO: offloads.NoGSO, NoGRO: offloads.NoGRO}),
+		Proxy:           websock.ProxyFrom(os.Getenv),
+		Upstream:        resolver.New(resolver.Path, "", "").Forward,
+		DialInterface:   underlay.DialInterface,
+		ListenInterface: underlay.ListenInterface,
+		DialOutside:     underlay.Dial,
+		CheckDevice:     tun.Check,
+		LocalNetworks:   tun.LocalNetworks,
+		Kernel:          SystemKernel,
+		DefaultRoute:    portmap.SystemRoute,
 		OpenDevice: func(name string, addrs []netip.Prefix, mtu int) (wgtun.Device, error) {
 			device, err := tun.Open(tun.Config{Name: name, MTU: mtu, Addrs: addrs, NoOffload: offloads.NoTUN})
 			if err != nil {
