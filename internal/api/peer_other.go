@@ -7,8 +7,8 @@ import (
 	"os"
 )
 
-// The socket's mode, or on Windows the pipe's access list, lets only the daemon's
-// own user connect.
+// The socket's mode, or on Windows an access list, lets only the daemon's own
+// user connect.
 const socketMode = 0o600
 
 func peerUser(net.Conn) (int, error) { return os.Geteuid(), nil }

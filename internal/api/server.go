@@ -54,8 +54,10 @@ func (l *Listener) Serve(ctx context.Context) error {
 	l.callers.attach(ctx, server)
 	defer server.Close()
 
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(l.socket.listener) }()
+	failed := make(chan error, len(l.socket.listeners))
+	for _, listener := range l.socket.listeners {
+		go func() { failed <- server.Serve(listener) }()
+	}
 	select {
 	case err := <-failed:
 		return err
@@ -64,8 +66,10 @@ func (l *Listener) Serve(ctx context.Context) error {
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	_ = server.Shutdown(grace) // Close ends whoever outstays the grace
-	if err := <-failed; !errors.Is(err, http.ErrServerClosed) {
-		return err
+	for range l.socket.listeners {
+		if err := <-failed; !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
 	}
 	return nil
 }

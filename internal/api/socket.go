@@ -16,11 +16,11 @@ import (
 // lockPatience covers a killed daemon that the kernel is still tearing down.
 const lockPatience = time.Second
 
-// A socket is a listener together with the lock that entitles us to its path.
+// A socket is the listeners for a path, together with the lock that entitles us to it.
 type socket struct {
-	path     string
-	lock     *flock.Flock
-	listener net.Listener
+	path      string
+	lock      *flock.Flock
+	listeners []net.Listener
 }
 
 func claim(path string) (*socket, error) {
@@ -38,11 +38,11 @@ func claim(path string) (*socket, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot lock the socket: %w", err)
 	}
-	listener, err := publish(path)
+	listeners, err := publish(path)
 	if err != nil {
 		return nil, errors.Join(err, lock.Unlock())
 	}
-	return &socket{path, lock, listener}, nil
+	return &socket{path, lock, listeners}, nil
 }
 
 func errTaken(path string) error {
@@ -60,8 +60,32 @@ func makePublicDir(dir string) error {
 	return os.Chmod(dir, 0o755)
 }
 
+// removeStale removes path only if it is a socket on which nobody listens.
+func removeStale(path string) error {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case info.Mode().Type() != fs.ModeSocket:
+		return fmt.Errorf("%s exists and is not a socket; move it, or choose another --socket", path)
+	}
+	if conn, err := net.Dial("unix", path); err == nil {
+		conn.Close()
+		return errTaken(path)
+	}
+	return os.Remove(path)
+}
+
 // close leaves the lock's file: removing it would let two daemons lock two files of one name.
 func (s *socket) close() error {
-	s.listener.Close() // Serve may have closed it
-	return errors.Join(withdraw(s.path), s.lock.Unlock())
+	for _, listener := range s.listeners {
+		listener.Close() // Serve may have closed it
+	}
+	err := os.Remove(s.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return errors.Join(err, s.lock.Unlock())
 }

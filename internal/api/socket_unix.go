@@ -4,9 +4,7 @@ package api
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"syscall"
@@ -33,7 +31,7 @@ func dial(ctx context.Context, path string) (net.Conn, error) {
 
 // publish listens under another name and renames the file, so that no caller
 // finds a socket that is bound but not listening, or that has the wrong mode.
-func publish(path string) (net.Listener, error) {
+func publish(path string) ([]net.Listener, error) {
 	draft := path + draftSuffix
 	for _, name := range []string{path, draft} {
 		if err := removeStale(name); err != nil {
@@ -52,31 +50,5 @@ func publish(path string) (net.Listener, error) {
 		return nil, fmt.Errorf("cannot create the socket: %w", err)
 	}
 	listener.SetUnlinkOnClose(false)
-	return listener, nil
-}
-
-// removeStale removes path only if it is a socket on which nobody listens.
-func removeStale(path string) error {
-	info, err := os.Lstat(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
-		return err
-	case info.Mode().Type() != fs.ModeSocket:
-		return fmt.Errorf("%s exists and is not a socket; move it, or choose another --socket", path)
-	}
-	if conn, err := net.Dial("unix", path); err == nil {
-		conn.Close()
-		return errTaken(path)
-	}
-	return os.Remove(path)
-}
-
-// withdraw removes the file that publish made.
-func withdraw(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return []net.Listener{listener}, nil
 }
