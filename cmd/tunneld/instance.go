@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"tunneld/internal/daemon"
+	"tunneld/internal/machine/underlay"
 )
 
 // An instance names one of a machine's daemons, each of which is in a session of
@@ -127,7 +128,13 @@ func readPort(path string) (uint16, error) {
 	return port, nil
 }
 
+// portIsFree reports whether nobody holds port. A failure that another port would
+// not cure is left for `up` to meet, which names its cause.
 func portIsFree(port uint16) bool {
 	conn, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(port)})
-	return err == nil && conn.Close() == nil
+	if err != nil {
+		return !underlay.PortIsTaken(err)
+	}
+	conn.Close()
+	return true
 }

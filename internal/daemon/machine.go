@@ -87,7 +87,7 @@ func (d *daemon) preflight() error {
 			d.Port, os.Getpid())
 	}
 	if err != nil {
-		return fmt.Errorf("cannot listen on UDP port %d: %w", d.Port, err)
+		return err
 	}
 	return conn.Close()
 }

@@ -175,7 +175,7 @@ func (g *Service) startLocked(port uint16) (err error) {
 		Log:        g.Log,
 	})
 	if err != nil {
-		return fmt.Errorf("cannot listen on UDP port %d (%w); free it, and they come back by themselves", port, err)
+		return fmt.Errorf("%w; they come back by themselves once it opens", err)
 	}
 	g.Tunnel.SetBranch(g.device)
 	return nil
@@ -213,16 +213,20 @@ func (g *Service) choosePort(first bool, wish uint16) (uint16, error) {
 	for port := uint16(firstGuestPort); port <= lastGuestPort; port++ {
 		ports = append(ports, port)
 	}
-	i := slices.IndexFunc(ports, func(port uint16) bool { return port != 0 && g.canListen(port) })
+	i := slices.IndexFunc(ports, func(port uint16) bool { return port != 0 && g.portIsFree(port) })
 	if i < 0 {
 		return 0, fmt.Errorf("UDP ports %d to %d are in use; name another with --endpoint HOST:PORT", firstGuestPort, lastGuestPort)
 	}
 	return ports[i], g.Store.UpdatePrefs(func(p *store.Prefs) { p.GuestPort = ports[i] })
 }
 
-func (g *Service) canListen(port uint16) bool {
+func (g *Service) portIsFree(port uint16) bool {
 	conn, err := g.Network.Listen(port)
-	return err == nil && conn.Close() == nil
+	if err != nil {
+		return !underlay.PortIsTaken(err)
+	}
+	conn.Close()
+	return true
 }
 
 // trackEndpoints keeps on disk where guests were last heard, for a restart.

@@ -20,12 +20,20 @@ func (e *PortInUseError) Error() string {
 
 func (e *PortInUseError) Unwrap() error { return syscall.EADDRINUSE }
 
-// wsaeaddrinuse is EADDRINUSE as Windows reports it.
-const wsaeaddrinuse = syscall.Errno(10048)
+// What Windows reports in place of EADDRINUSE.
+const (
+	wsaeacces     = syscall.Errno(10013) // the port is reserved, or held exclusively
+	wsaeaddrinuse = syscall.Errno(10048)
+)
+
+// PortIsTaken reports whether listening failed because someone else has the port.
+func PortIsTaken(err error) bool {
+	return errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, wsaeaddrinuse) || errors.Is(err, wsaeacces)
+}
 
 func listenError(protocol string, port uint16, err error) error {
 	switch {
-	case errors.Is(err, syscall.EADDRINUSE), errors.Is(err, wsaeaddrinuse):
+	case PortIsTaken(err):
 		return &PortInUseError{protocol, port}
 	case errors.Is(err, os.ErrPermission):
 		return fmt.Errorf("cannot listen on %s port %d (%w); run as root, or choose a port above 1023", protocol, port, err)
