@@ -67,7 +67,7 @@ func TestWindowsBuildUnderWine(t *testing.T) {
 	linux.Run("sh", "-ec", "mkdir -p photos/2026 && head -c 3000000 /dev/urandom >photos/2026/été.jpg && echo hello >'a note.txt'")
 	for _, name := range []string{"a note.txt", "photos"} {
 		receive := pc.Tunneld("receive", "inbox").Start()
-		linux.Tunneld("send", name, pc.Self.Name).Must()
+		linux.Tunneld("send", name, "user@"+pc.Self.Name).Must()
 		require.Zero(t, receive.Wait(), receive.Log())
 		receive = linux.Tunneld("receive", "back").Start()
 		pc.Tunneld("send", `inbox\`+name, "linux").Must()

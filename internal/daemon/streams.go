@@ -4,6 +4,7 @@ import (
 	"context"
 	"os/user"
 	"strconv"
+	"strings"
 
 	"tunneld/internal/api"
 	"tunneld/internal/base/splice"
@@ -68,6 +69,9 @@ func accountOf(c api.Caller) files.Account {
 	account := files.Account{Name: strconv.Itoa(c.UID), Named: !c.Owner && c.UID < firstPerson}
 	if u, err := user.LookupId(account.Name); err == nil {
 		account.Name = u.Username
+	} else if u, err := user.Current(); err == nil && c.UID < 0 {
+		// Windows has no user numbers, admits only the daemon's user, and calls it DOMAIN\name.
+		account.Name = u.Username[strings.LastIndex(u.Username, `\`)+1:]
 	}
 	return account
 }
