@@ -51,7 +51,7 @@ func (w *writer) keepsRemoval(from *chain, removal *pb.RosterRemoval, undoSince 
 	switch claim, _ := w.r.team.claim(identity.ID(removal.Id)); {
 	case claim == nil || claim.Ephemeral:
 		return true
-	case claim.ID == spared || from.limited():
+	case claim.ID == spared || from.limited() && !claim.removableBy(from.grant.subject):
 		return false
 	default: // whatever its date says, it came after the admission
 		return undoSince.IsZero() || max(removal.Time, encodeTime(claim.Joined)) < undoSince.Unix()

@@ -23,6 +23,8 @@ func (r *Roster) WhyInactive(id identity.ID, now time.Time) error {
 		return fmt.Errorf("%s waits for approval; an admin can run `tunneld members approve %[1]s`", m.Name)
 	case m.Overstayed(now):
 		return fmt.Errorf("the access of %s has ended; an admin can renew it with `tunneld members expire %[1]s 7d`", m.Name)
+	case m.IsDevice():
+		return fmt.Errorf("the sign-in of %s has ended; its owner can renew it on the self-service page", m.Name)
 	}
 	return fmt.Errorf("the sign-in of %s has ended; run `tunneld login` there", m.Name)
 }

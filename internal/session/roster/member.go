@@ -63,6 +63,8 @@ type Joiner struct {
 	// The admin has verified these, if the invite asks for a sign-in or has a trust.
 	Person Person
 	Token  Token
+	// Device makes it a guest of the admin, with this WireGuard key. Its ID is then [GuestID].
+	Device *[32]byte
 }
 
 // A Guest is a stock WireGuard app, which talks only to its gateway.
@@ -104,12 +106,12 @@ type Removal struct {
 	Name   string
 	Reason Reason
 	Time   time.Time
-	// Ephemeral says that the member was, which frees its name.
+	// Ephemeral says that the member was, or was a device, which frees its name.
 	Ephemeral bool
 }
 
 func (m Member) removal(reason Reason, now time.Time) Removal {
-	return Removal{m.ID, m.Name, reason, now, m.Ephemeral}
+	return Removal{m.ID, m.Name, reason, now, m.Ephemeral || m.IsDevice()}
 }
 
 // Errors about members.
@@ -154,6 +156,9 @@ func (r *Roster) AdmitJoiner(key identity.Key, j Joiner, now time.Time) (*Roster
 	default:
 		m.joining = &joining{invite: inv.Key, use: inv.Used}
 	}
+	if j.Device != nil {
+		return r.addDevice(key, m, *j.Device, inv, now)
+	}
 	if inv.Replaces != (identity.ID{}) {
 		return r.addHeir(key, m, inv, now)
 	}
@@ -179,7 +184,12 @@ func (r *Roster) joinerName(joiner identity.ID, wish string, inv Invite, now tim
 	return nameFor(joiner, cmp.Or(inv.Name, toLabel(wish)), func(name string) bool { return promised[name] || r.nameKnown(name) })
 }
 
-// AddGuest admits a guest. Its ID is a hash of its key, so nobody can sign as it.
+// GuestID is a hash of a guest's WireGuard key, so nobody can sign as it.
+func GuestID(key [32]byte) identity.ID {
+	return sha256.Sum256(append([]byte("tunneld guest"), key[:]...))
+}
+
+// AddGuest admits a guest.
 func (r *Roster) AddGuest(key identity.Key, name string, guest Guest, now time.Time) (*Roster, Member, error) {
 	return r.AddGuestOf(key, name, guest, "", now)
 }
@@ -190,7 +200,7 @@ func (r *Roster) AddGuestOf(key identity.Key, name string, guest Guest, user str
 	if err != nil {
 		return nil, Member{}, err
 	}
-	m := Member{ID: sha256.Sum256(append([]byte("tunneld guest"), guest.Key[:]...)), Name: fold(name), Guest: &guest, Person: person}
+	m := Member{ID: GuestID(guest.Key), Name: fold(name), Guest: &guest, Person: person}
 	if r.members.has(m) || r.Removed(m.ID) {
 		return nil, Member{}, errors.New("that WireGuard key has been used in this session before; make a new one")
 	}
@@ -230,7 +240,7 @@ func (r *Roster) Remove(key identity.Key, id identity.ID, reason Reason, now tim
 		return r, nil
 	case !ok:
 		return nil, ErrNoMember
-	case r.Role(key.ID()) == RoleAdmit && !m.Ephemeral:
+	case r.Role(key.ID()) == RoleAdmit && !m.removableBy(key.ID()):
 		return nil, ErrAdmitOnly
 	case r.team == nil && id == r.host:
 		return nil, errors.New("the host cannot be removed from its own session; `tunneld backup` and `restore` move it to another machine")

@@ -20,7 +20,7 @@ const VoucherPurpose identity.Purpose = "tunneld invite voucher v1"
 const voucherLife = 256
 
 // ErrAdmitOnly refuses an admit-only admin any other change.
-var ErrAdmitOnly = errors.New("an admit-only admin may only redeem invites and remove ephemeral members")
+var ErrAdmitOnly = errors.New("an admit-only admin may only redeem invites and remove ephemeral members, or devices that it serves")
 
 // VoucherText is what a joiner signs with its invite, to show every node that an admin
 // did not make it up. position is the admin's [Roster.Position].
@@ -77,6 +77,9 @@ func (c *chain) permitsAdmission(in *pb.RosterMember, earlier *chain, seq uint64
 		return nil
 	}
 	plain := Member{ID: m.ID, Name: m.Name, Joined: m.Joined, Software: m.Software, Person: m.Person, offset: m.offset, joining: m.joining}
+	if m.Guest != nil {
+		plain.ID, plain.Guest = GuestID(m.Guest.Key), &Guest{Key: m.Guest.Key, Gateway: c.grant.subject}
+	}
 	switch j := m.joining; {
 	case !proto.Equal(plain.encode().GetMember(), in):
 		return ErrAdmitOnly
@@ -111,7 +114,7 @@ func (t *team) checkDrops(before, after *chain, old *Roster, byFull touched) err
 		if heir, ok := old.bequeaths(m.ID); ok {
 			lasting = heir.unsettled()
 		}
-		if lasting && !was.Ephemeral && !byFull.skipped && !after.admissions.has(m) && !slices.Contains(byFull.members, m.ID) {
+		if lasting && !was.removableBy(after.grant.subject) && !byFull.skipped && !after.admissions.has(m) && !slices.Contains(byFull.members, m.ID) {
 			if claim, removed := t.claim(m.ID); claim == nil && removed == nil && t.invite(m.joining.invite) != nil {
 				return fmt.Errorf("%w: %s drops %s, but %w", ErrMalformed, after.grant.subject.Short(), m.Name, ErrAdmitOnly)
 			}

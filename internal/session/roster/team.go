@@ -119,7 +119,7 @@ func (t *team) ownClaim(id identity.ID) (best *claim, removal *Removal) {
 		}
 	}
 	for _, c := range t.chains {
-		if r := c.removals.get(&Removal{ID: id}); r != nil && removal == nil && (!c.limited() || best == nil || best.Ephemeral) {
+		if r := c.removals.get(&Removal{ID: id}); r != nil && removal == nil && (!c.limited() || best == nil || best.removableBy(c.grant.subject)) {
 			removal = r
 		}
 		if edit := c.edits.get(key); edit != nil && best != nil {
@@ -140,13 +140,13 @@ func (c *claim) edit(edit Member) {
 	c.takeLatest(&edit)
 }
 
-// admit gives m what its invite says, or returns nil if no chain has that.
+// admit gives m what its invite says, or returns nil if no chain has that. Only a sign-in admits a guest.
 func (t *team) admit(c *chain, m Member) *claim {
 	if m.joining == nil {
 		return &claim{Member: m, chain: c}
 	}
 	for _, maker := range t.chains {
-		if inv := maker.invites.get(&Invite{Key: m.joining.invite}); inv != nil {
+		if inv := maker.invites.get(&Invite{Key: m.joining.invite}); inv != nil && (m.Guest == nil || inv.SignIn) {
 			inv.shape(&m)
 			return &claim{m, c, inv.Replaces}
 		}
