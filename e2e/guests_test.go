@@ -29,19 +29,31 @@ type phone struct {
 	config string
 }
 
-// addPhone does by hand what wg-quick would, which would prefer the kernel's WireGuard.
 func addPhone(t *testing.T, l *lab.Lab, host *lab.Node, name string, flags ...string) phone {
 	t.Helper()
-	p := phone{&lab.Node{Host: l.Host(name, lab.Home)}, host.Tunneld(append([]string{"guest", "add", name}, flags...)...).Must()}
+	return startPhone(t, l.Host(name, lab.Home), host.Tunneld(append([]string{"guest", "add", name}, flags...)...).Must())
+}
+
+// startPhone does by hand what wg-quick would, which would prefer the kernel's WireGuard.
+func startPhone(t *testing.T, h *lab.Host, config string) phone {
+	t.Helper()
+	p := phone{&lab.Node{Host: h}, config}
 	file := filepath.Join(p.Dir, "wg0.conf")
 	require.NoError(t, os.WriteFile(file, []byte(p.config), 0o600))
 	p.Daemon = p.Command(lab.Build(t, "golang.zx2c4.com/wireguard"), "--foreground", "wg0").Start()
 	p.Daemon.AwaitSocket("/var/run/wireguard/wg0.sock").Close()
 	p.Command("wg", "setconf", "wg0", "/dev/stdin").Input(p.Run("wg-quick", "strip", file)).Must()
-	addrs, networks := p.field("Address"), p.field("AllowedIPs")
-	p.IP("addr add %s dev wg0\naddr add %s dev wg0 nodad\nlink set wg0 up mtu %s\nroute add %s dev wg0\nroute add %s dev wg0",
-		addrs[0], addrs[1], p.field("MTU")[0], networks[0], networks[1])
-	p.Self = api.Member{Name: name, IPv4: netip.MustParsePrefix(addrs[0]).Addr(), IPv6: netip.MustParsePrefix(addrs[1]).Addr()}
+	addrs := p.field("Address")
+	p.IP("addr add %s dev wg0\naddr add %s dev wg0 nodad\nlink set wg0 up mtu %s", addrs[0], addrs[1], p.field("MTU")[0])
+	for _, network := range p.field("AllowedIPs") {
+		if !strings.HasSuffix(network, "/0") {
+			p.IP("route add %s dev wg0", network)
+		} else if network == "0.0.0.0/0" {
+			p.Run("wg", "set", "wg0", "fwmark", "51820")
+			p.IP("route add default dev wg0 table 51820\nrule add not fwmark 51820 table 51820")
+		}
+	}
+	p.Self = api.Member{Name: h.Name, IPv4: netip.MustParsePrefix(addrs[0]).Addr(), IPv6: netip.MustParsePrefix(addrs[1]).Addr()}
 	return p
 }
 
@@ -176,17 +188,22 @@ func TestAGuestOutlivesJunkAndItsGatewaysRestart(t *testing.T) {
 	assert.Less(t, server.AwaitPing(p.Self.IPv4), 10*time.Second)
 	assert.True(t, server.Status().Peers[0].Online)
 
-	text := p.field("PrivateKey")[0]
-	key, err := base64.StdEncoding.DecodeString(text)
-	require.NoError(t, err)
 	files, err := filepath.Glob(filepath.Join(server.StateDir(), "*"))
 	require.NoError(t, err)
 	require.NotEmpty(t, files)
 	for _, file := range files {
 		content, err := os.ReadFile(file)
 		require.NoError(t, err)
-		for _, form := range []string{text, string(key), hex.EncodeToString(key)} {
-			assert.False(t, bytes.Contains(content, []byte(form)), "%s holds the guest's key", file)
-		}
+		assertLacksKey(t, content, p)
+	}
+}
+
+func assertLacksKey(t *testing.T, content []byte, p phone) {
+	t.Helper()
+	text := p.field("PrivateKey")[0]
+	key, err := base64.StdEncoding.DecodeString(text)
+	require.NoError(t, err)
+	for _, form := range []string{text, string(key), hex.EncodeToString(key)} {
+		assert.False(t, bytes.Contains(content, []byte(form)), "the gateway has kept the guest's key")
 	}
 }

@@ -68,8 +68,9 @@ func (a *app) adminsAddCommand() *cobra.Command {
 		Use:   "add NAME",
 		Short: "Let a member change the session",
 		Long: `Give a member all of the host's commands. With --only admit, it can only redeem
-the invites of others and remove ephemeral members, which suits a machine that is
-always on. This moves the session to level 2: see "tunneld level".`,
+the invites of others, remove ephemeral members and serve the self-service page,
+which suits a machine that is always on. This moves the session to level 2: see
+"tunneld level".`,
 		Example: `  sudo tunneld admins add desk
   sudo tunneld admins add vps --only admit`,
 		Args: takes("NAME"),

@@ -25,7 +25,7 @@ var changing = map[string]string{
 	"backup": "new.backup", "restore": "old.backup", "recovery-key create": "new.key", "recovery-key use": "old.key",
 	"up": "", "down": "", "leave": "", "login": "", "level": "2", "connect": "a 192.0.2.1:6107", "set": "--dns=false",
 	"dns add": "wiki a", "dns forward": "example.com 192.0.2.1", "dns remove": "wiki", "dns domain": "example.com",
-	"console": "", "console stop": "",
+	"console": "", "console stop": "", "portal on": "https://vpn.example.com --proxy", "portal off": "",
 	"exit-node": "a", "expose": "80", "expose remove": "80", "guest add": "a", "invite": "", "invite revoke": "abcdefgh",
 	"members address": "a 10.20.0.9", "members approve": "a", "members expire": "a 7d", "members remove": "a",
 	"members rename": "a b", "members tag": "a web", "users allow": "a@example.com", "users remove": "a@example.com",
@@ -39,7 +39,7 @@ var changing = map[string]string{
 // notChanging lists the commands that only read, carry data or run a service.
 var notChanging = []string{
 	"admins", "daemon", "dns", "doctor", "events", "expose list", "flows", "forward", "guest", "invite list", "log", "members", "nc",
-	"ping", "policy", "policy check", "policy diff", "policy explain", "policy show", "policy who", "receive", "recovery-key",
+	"ping", "policy", "policy check", "policy diff", "policy explain", "policy show", "policy who", "portal", "receive", "recovery-key",
 	"rendezvous", "routes", "send", "servers", "sso", "status", "users", "version", "whois",
 }
 

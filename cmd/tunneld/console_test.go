@@ -30,11 +30,11 @@ func TestTheConsoleKeepsUpWithTheCommands(t *testing.T) {
 		command := strings.TrimPrefix(cmd.CommandPath(), "tunneld ")
 		require.Contains(t, forms, command)
 		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
-			assert.True(t, slices.Contains(forms[command], f.Name) || f.Name == "qr", "no form has %s --%s", command, f.Name)
+			assert.True(t, slices.Contains(forms[command], f.Name) || slices.Contains([]string{"qr", "cert", "key"}, f.Name), "no form has %s --%s", command, f.Name)
 		})
 	}
 	for _, group := range root.Commands() {
-		if !slices.Contains([]string{"members", "invite", "guest", "users", "sso", "admins", "routes", "dns", "servers"}, group.Name()) {
+		if !slices.Contains([]string{"members", "invite", "guest", "users", "sso", "portal", "admins", "routes", "dns", "servers"}, group.Name()) {
 			continue
 		}
 		for _, cmd := range group.Commands() {

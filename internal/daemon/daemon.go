@@ -98,6 +98,7 @@ func (d *daemon) handle(l *api.Listener) {
 	d.handleAdmins(l)
 	d.handleSignIn(l)
 	d.handlePeople(l)
+	d.handlePortal(l)
 	d.handleRoutes(l)
 	d.handleNames(l)
 	d.handleSettings(l)

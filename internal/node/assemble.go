@@ -19,6 +19,7 @@ import (
 	"tunneld/internal/feature/logsync"
 	"tunneld/internal/feature/names"
 	"tunneld/internal/feature/people"
+	"tunneld/internal/feature/portal"
 	"tunneld/internal/feature/ports"
 	"tunneld/internal/feature/routing"
 	"tunneld/internal/feature/signin"
@@ -101,9 +102,20 @@ func (n *Node) assemble() error {
 	sharer := add(n, names.Share(n.Names, n.Routing))
 	n.Guests = add(n, guests.Start(guests.Config{
 		Roster: view, Signer: n.Authority, Raise: n.Authority.Raise, Key: n.key, Store: cfg.Store, Network: cfg.Network, Address: n.site.Given(),
-		Mux: t.Mux, Control: n.Control, Tunnel: tunnel, Userspace: cfg.Userspace, Filter: n.Access.Filter,
+		Mux: t.Mux, Control: n.Control, Shuns: t.Shuns, Tunnel: tunnel, Userspace: cfg.Userspace, Filter: n.Access.Filter,
 		Names: sharer, Counters: &cfg.Meter.Counters, Tasks: tasks, Log: log,
 	}))
+	n.Portal, err = portal.Start(portal.Config{
+		Roster: view, Store: cfg.Store, Gateway: n.Guests, Exit: n.Routing.Exit.Get, Listen: cfg.Network.ListenTCP,
+		SignIn: func(ctx context.Context, redirect string) (portal.SignIn, error) {
+			return n.SignIn.BeginVisit(ctx, redirect)
+		},
+		HTTP: n.SignIn.HTTP, Tasks: tasks, Log: log,
+	})
+	if err != nil {
+		return err
+	}
+	add(n, n.Portal)
 	n.Streams = &stream.Streams{Roster: view, Mux: t.Mux, OnOpen: n.Flows.Opened, OnDenial: n.Flows.Denied, Shuns: t.Shuns, Tasks: tasks}
 	n.Files = files.Start(n.Streams, n.Flows)
 	n.Forward = forward.Start(forward.Config{
@@ -112,7 +124,7 @@ func (n *Node) assemble() error {
 	})
 	if cfg.Kernel != nil {
 		add(n, &ports.Watcher{Config: ports.Config{
-			Roster: view, Conflicts: cfg.Kernel.Conflicts, Own: t.Socket.Port(), Guests: n.Guests.Port,
+			Roster: view, Conflicts: cfg.Kernel.Conflicts, Own: t.Socket.Port(), Guests: n.Guests.Port, Portal: n.Portal.Port,
 			Server: n.site.Server, ListenTCP: n.hosting.ListenTCP,
 		}})
 	}

@@ -23,6 +23,7 @@ import (
 	"tunneld/internal/feature/forward"
 	"tunneld/internal/feature/guests"
 	"tunneld/internal/feature/names"
+	"tunneld/internal/feature/portal"
 	"tunneld/internal/feature/routing"
 	"tunneld/internal/feature/signin"
 	"tunneld/internal/feature/status"
@@ -50,6 +51,7 @@ type Node struct {
 	Observer  *status.Observer
 	Routing   *routing.Service
 	Guests    *guests.Service
+	Portal    *portal.Service
 	Names     *names.Service
 	Streams   *stream.Streams
 	Forward   *forward.Service
@@ -73,7 +75,7 @@ type Node struct {
 // A part may be a reporter, a checker, a talker and an [io.Closer].
 type (
 	// A reporter adds to a status, whose peers are already listed. It returns when
-	// ctx ends, and sends nothing to idle peers.
+	// ctx ends, and sends nothing to idle peers but the gateways of guests.
 	reporter interface {
 		Report(ctx context.Context, report *api.Status)
 	}

@@ -127,6 +127,17 @@ func peopleActions() []*action {
 		}},
 		{command: "sso off", Title: "Turn sign-in off", Verb: "Turn off", back: "people",
 			cuts: says("Nobody can sign in or renew. Each machine that signed in loses its access when its sign-in ends.")},
+		{command: "portal on", Title: "Serve the self-service page", Verb: "Serve it", back: "people", Fields: []field{
+			argument("url", "Its public address", "Such as https://vpn.example.org. Register it with /callback at the provider, as a redirect."),
+			toggle("acme", "Get a certificate by ACME", "From Let's Encrypt unless you say. This accepts the authority's terms, and needs port 443."),
+			toggle("proxy", "Or leave the certificate to a proxy in front", "For a certificate from files, use the command line."),
+			flag("devices", "Devices for each person", "5 unless you say."),
+			flag("listen", "Listen at", "The address's port unless you say, or 127.0.0.1:6111 behind a proxy.").rare(),
+			flag("endpoint", "Devices connect to", "This machine's public name, with or without a UDP port. That of the page unless you say.").rare(),
+			flag("acme-directory", "Another authority's directory", "").rare(),
+		}, About: "People sign in there, and add their own phones and laptops. This machine is their gateway, and sees their traffic."},
+		{command: "portal off", Title: "Close the self-service page", Verb: "Close it", back: "people",
+			cuts: says("Nobody can add, renew or remove a device there. Devices keep their access until their sign-ins end.")},
 		{command: "sso trust", Title: "Let workloads join by token", Verb: "Trust", back: "people", Fields: []field{
 			flag("issuer", "Issuer", "The https address of the platform's OpenID issuer.").required(), flag("audience", "Audience", "").required(),
 			{Name: "claim", Label: "Claims", Hint: "NAME=VALUE, one to a line. A token needs them all.", Kind: linesField, Required: true},

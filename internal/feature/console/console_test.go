@@ -60,6 +60,7 @@ func (r *rig) answerAll(l *api.Listener) {
 	answer(l, api.GetSettings, nil)
 	answer(l, api.Doctor, api.Diagnosis{Findings: []api.Finding{{Text: markup, Fix: "`" + markup + "`"}}})
 	answer(l, api.ListUsers, api.Users{Users: []api.User{{User: markup, Machines: roster[:2]}}, KeptOut: texts})
+	answer(l, api.GetPortal, api.Portal{PortalSettings: api.PortalSettings{URL: markup, Endpoint: markup}, Redirect: markup, Notices: texts})
 	answer(l, api.GetSSO, api.SSO{
 		Provider: &api.Provider{Issuer: markup, Allow: texts, Lasts: time.Hour}, Invite: markup,
 		Trusts: []api.Trust{{State: api.InviteOpen, TrustTerms: api.TrustTerms{Issuer: markup, Claims: map[string]string{markup: markup}}}},

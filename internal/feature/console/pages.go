@@ -85,12 +85,17 @@ func showPeople(v *visit) error {
 	if err != nil {
 		return err
 	}
+	portal, err := get(v, api.GetPortal)
+	if err != nil {
+		return err
+	}
 	found := slices.DeleteFunc(users.Users, func(u api.User) bool { return !v.matches(u.User) })
 	return v.show("people", struct {
 		paged[api.User]
 		KeptOut []string
 		SSO     api.SSO
-	}{paginate(v, found), users.KeptOut, sso})
+		Portal  api.Portal
+	}{paginate(v, found), users.KeptOut, sso, portal})
 }
 
 func showInvites(v *visit) error {

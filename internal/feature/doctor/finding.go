@@ -27,6 +27,7 @@ const (
 	TopicRoutes      Topic = "routes"
 	TopicAdmins      Topic = "admins"
 	TopicPolicy      Topic = "policy"
+	TopicPortal      Topic = "portal"
 	TopicSignIn      Topic = "signin"
 )
 

@@ -92,7 +92,11 @@ func (g *Service) checkGuestRequest(req api.GuestRequest) (given endpoint.Endpoi
 	if req.Endpoint == "" {
 		return given, nil
 	}
-	if given, err = endpoint.Parse(req.Endpoint); err != nil {
+	return g.parseEndpoint(req.Endpoint)
+}
+
+func (g *Service) parseEndpoint(text string) (given endpoint.Endpoint, err error) {
+	if given, err = endpoint.Parse(text); err != nil {
 		return given, fmt.Errorf("--endpoint: %w", err)
 	}
 	if addr, _ := netip.ParseAddr(given.Host); g.Roster.Current().InRange(addr) {

@@ -15,11 +15,9 @@ import (
 	"time"
 
 	"tunneld/identity"
-	"tunneld/internal/api"
 	"tunneld/internal/base/tally"
 	"tunneld/internal/base/task"
 	"tunneld/internal/feature/guests/guest"
-	"tunneld/internal/feature/status"
 	"tunneld/internal/machine/underlay"
 	"tunneld/internal/peer/control"
 	"tunneld/internal/session/authority"
@@ -63,7 +61,9 @@ type Config struct {
 	Address string
 	Mux     *mux.Mux
 	Control control.Dialer
-	Tunnel  *mux.Tunnel
+	// Shuns reports whether the policy allows no link to a member.
+	Shuns  func(identity.ID) bool
+	Tunnel *mux.Tunnel
 	// Userspace says that the node has no interface, and so can serve no guest.
 	Userspace bool
 	Filter    *policy.Filter
@@ -82,12 +82,15 @@ type Service struct {
 	mu      sync.Mutex
 	device  *guest.Gateway
 	trouble error
+
+	inquiries inquiries
 }
 
 // Start returns a Service that is at work.
 func Start(cfg Config) *Service {
 	g := &Service{Config: cfg, stale: task.NewSignal(), shook: task.NewSignal()}
 	g.Mux.Handle(gatewayHeader, g.serveGatewayQuery)
+	g.Mux.Handle(presenceHeader, g.servePresence)
 	g.Roster.Follow(func(d roster.Diff) {
 		if d.Touches(func(m *roster.Member) bool { return m.Guest != nil && m.Guest.Gateway == g.Roster.Self() }) {
 			g.stale.Notify()
@@ -253,31 +256,4 @@ func (g *Service) contactsLocked() map[identity.ID]guest.Contact {
 		return nil
 	}
 	return g.device.Contacts()
-}
-
-// Report needs a status that already says who is online. Only a gateway hears
-// from its guests, so others' guests count as online while their gateways are.
-func (g *Service) Report(_ context.Context, report *api.Status) {
-	g.mu.Lock()
-	contacts, trouble := g.contactsLocked(), g.trouble
-	g.mu.Unlock()
-	if trouble != nil {
-		report.Notices = append(report.Notices, fmt.Sprintf("This machine's guests are cut off: %v.", trouble))
-	}
-	for i := range report.Peers {
-		peer := &report.Peers[i]
-		if peer.Gateway == "" {
-			continue
-		}
-		peer.Path = api.PathGuest
-		if contact, ours := contacts[peer.ID]; ours {
-			peer.Online, peer.LastSeen = contact.Connected(), contact.Handshake
-			peer.RxBytes, peer.TxBytes = contact.RxBytes, contact.TxBytes
-			if peer.Online {
-				peer.Endpoint = contact.Endpoint.String()
-			}
-		} else if via, ok := status.PeerNamed(report.Peers, peer.Gateway); ok {
-			peer.Online = via.Online
-		}
-	}
 }

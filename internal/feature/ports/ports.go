@@ -28,6 +28,8 @@ type Config struct {
 	// Own is the node's port, and Guests returns the guests', or 0.
 	Own    uint16
 	Guests func() uint16
+	// Portal returns the TCP port at which strangers reach the self-service page, or 0.
+	Portal func() uint16
 	// Server returns the embedded rendezvous if there is one, and ListenTCP is its setting.
 	Server    func(*roster.Roster) *rendezvous.Server
 	ListenTCP string
@@ -58,6 +60,9 @@ func (w *Watcher) ports() map[firewall.Port]portUse {
 	ports := map[firewall.Port]portUse{udp(w.Own): own}
 	if port := w.Guests(); port != 0 {
 		ports[udp(port)] = portUse{"guests cannot connect", true}
+	}
+	if port := w.Portal(); port != 0 {
+		ports[firewall.Port{Protocol: firewall.TCP, Number: port}] = portUse{"nobody can open the self-service page", true}
 	}
 	if server := w.Server(w.Roster.Current()); server != nil {
 		ports[udp(server.Port())] = portUse{"members cannot reach the rendezvous by UDP", true}

@@ -65,31 +65,42 @@ func (s *Service) signIn(ctx context.Context, machine identity.ID, step join.Sig
 	if err != nil {
 		return refusal(err)
 	}
-	sso, on := s.Roster.Current().SSO()
-	switch {
-	case !on:
-		return errOff
-	case who.Issuer != sso.Issuer || who.ClientID != sso.ClientID:
-		return join.Denied("the session's provider has just been changed; run the command again")
-	case provider.Allowed(sso.Allow, who):
-	case who.Email == "":
-		return errNoAddress
-	default:
-		return join.Denied(who.Email + " is not allowed in this session; sign in with another account, or ask an admin, who sees who is allowed in `tunneld sso`")
+	p, err := s.allowed(who, now())
+	if err != nil {
+		return err
 	}
-	p := roster.Person{User: who.Email, Subject: who.Issuer + " " + who.Subject, Groups: who.Groups, Expires: now().Add(sso.Lasts).Truncate(time.Second)}
 	if err := record(p); err != nil {
 		return denyKnown(err)
 	}
+	s.keepToken(who, store.Grant{Member: machine, Subject: p.Subject, Expires: p.Expires, Checked: now()})
+	return nil
+}
+
+// allowed returns the person for someone who signed in at a time, if the session lets them in.
+func (s *Service) allowed(who provider.Identity, at time.Time) (p roster.Person, _ error) {
+	sso, on := s.Roster.Current().SSO()
+	switch {
+	case !on:
+		return p, errOff
+	case who.Issuer != sso.Issuer || who.ClientID != sso.ClientID:
+		return p, join.Denied("the session's provider has just been changed; sign in again")
+	case provider.Allowed(sso.Allow, who):
+	case who.Email == "":
+		return p, errNoAddress
+	default:
+		return p, join.Denied(who.Email + " is not allowed in this session; sign in with another account, or ask an admin, who sees who is allowed in `tunneld sso`")
+	}
+	return roster.Person{User: who.Email, Subject: who.Issuer + " " + who.Subject, Groups: who.Groups, Expires: at.Add(sso.Lasts).Truncate(time.Second)}, nil
+}
+
+// keepToken completes a grant with what the provider gave, and stores it.
+func (s *Service) keepToken(who provider.Identity, g store.Grant) {
 	if len(who.RefreshToken) <= maxSecret {
-		s.secrets.keep(store.Grant{
-			Member: machine, Subject: p.Subject, ClientID: who.ClientID, Expires: p.Expires,
-			Token: who.RefreshToken, By: s.Roster.Self(), Checked: now(),
-		})
+		g.ClientID, g.Token, g.By = who.ClientID, who.RefreshToken, s.Roster.Self()
+		s.secrets.keep(g)
 	}
 	_ = s.secrets.save() // the round tries again, and status tells
 	s.due.Notify()
-	return nil
 }
 
 // begin always returns an error, at best a [join.Prompt].
@@ -141,7 +152,7 @@ func identityOf(p roster.Person) provider.Identity {
 
 // signedIn reports whether m has a sign-in that is not over.
 func signedIn(m roster.Member) bool {
-	return m.Person.Subject != "" && m.Guest == nil && !m.Person.Ended && time.Now().Before(m.Person.Expires)
+	return m.Person.Subject != "" && !m.Person.Ended && time.Now().Before(m.Person.Expires)
 }
 
 // Login takes a step of renewing this machine's own sign-in, at whichever admin can serve it.

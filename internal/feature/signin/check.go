@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -27,9 +28,9 @@ const (
 
 var errInDoubt = errors.New("the provider refused refresh tokens that an admin which is off may have replaced")
 
-// A check asks the provider about one machine's sign-in.
+// A check asks the provider about one grant.
 type check struct {
-	member roster.Member
+	members []roster.Member // one machine, or a person's devices
 	entry
 	who provider.Identity
 	err error
@@ -78,11 +79,14 @@ func (s *Service) dueChecks(sso roster.SSO) (due []*check) {
 	all := s.checkAll
 	s.checkAll = false
 	s.mu.Unlock()
+	byHolder := make(map[identity.ID]*check)
 	for m := range s.Roster.Current().Members() {
 		if e, ok := s.secrets.of(m, sso); ok && (all || time.Since(e.Checked).Abs() >= checkEvery) {
-			due = append(due, &check{member: m, entry: e})
+			c := cmp.Or(byHolder[e.Member], &check{entry: e})
+			c.members, byHolder[e.Member] = append(c.members, m), c
 		}
 	}
+	due = slices.Collect(maps.Values(byHolder))
 	rand.Shuffle(len(due), func(i, j int) { due[i], due[j] = due[j], due[i] })
 	return due
 }
@@ -94,7 +98,7 @@ func (s *Service) refresh(node context.Context, p *provider.Provider, checks []*
 	var asking sync.WaitGroup
 	for _, c := range checks {
 		asking.Go(func() {
-			was := identityOf(c.member.Person)
+			was := identityOf(c.members[0].Person)
 			was.RefreshToken, was.ClientID = c.Token, c.ClientID
 			c.who, c.err = p.Refresh(ctx, was)
 		})
@@ -106,7 +110,10 @@ func (s *Service) refresh(node context.Context, p *provider.Provider, checks []*
 func (s *Service) conclude(c *check) error {
 	err := c.err
 	if err == nil || errors.Is(err, provider.ErrDisabled) {
-		err = s.restate(c.Grant, c.who, c.err != nil)
+		err = nil
+		for _, m := range c.members {
+			err = cmp.Or(s.restate(m.ID, c.Grant, c.who, c.err != nil), err)
+		}
 	}
 	if g, rotated := c.Grant, c.who.RefreshToken != c.Token; c.err == nil || rotated {
 		g.Token, g.Stable, g.Turn, g.By = c.who.RefreshToken, !rotated, g.Turn+1, s.Roster.Self()
@@ -122,9 +129,9 @@ func (s *Service) conclude(c *check) error {
 }
 
 // restate brings a sign-in into line with the provider, unless it has been renewed meanwhile.
-func (s *Service) restate(g store.Grant, who provider.Identity, disabled bool) error {
+func (s *Service) restate(id identity.ID, g store.Grant, who provider.Identity, disabled bool) error {
 	return s.signer.ChangePeople(func(r *roster.Roster, key identity.Key) (*roster.Roster, error) {
-		m, _ := r.Member(g.Member)
+		m, _ := r.Member(id)
 		sso, on := r.SSO()
 		if !on || !backs(g, m) || r.Barred(m.Person) {
 			return r, nil

@@ -2,6 +2,7 @@ package signin
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -119,15 +120,25 @@ func (k *keyring) confirm(which func(store.Grant) bool) {
 func (k *keyring) of(m roster.Member, sso roster.SSO) (entry, bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	e := k.grants[m.ID]
+	e := k.grants[holder(m)]
 	if e == nil || !backs(e.Grant, m) || e.Token == "" || e.ClientID != sso.ClientID || identityOf(m.Person).Issuer != sso.Issuer {
 		return entry{}, false
 	}
 	return *e, true
 }
 
+// holder returns the ID under which a member's grant is kept. One sign-in adds several
+// devices, so a person's devices at a gateway share the grant of the latest.
+func holder(m roster.Member) identity.ID {
+	if !m.IsDevice() {
+		return m.ID
+	}
+	return sha256.Sum256(slices.Concat([]byte("tunneld devices"), m.Guest.Gateway[:], []byte(m.Person.Subject)))
+}
+
 func backs(g store.Grant, m roster.Member) bool {
-	return signedIn(m) && g.Subject == m.Person.Subject && g.Expires.Equal(m.Person.Expires)
+	return signedIn(m) && g.Subject == m.Person.Subject &&
+		(g.Expires.Equal(m.Person.Expires) || m.IsDevice() && g.Expires.After(m.Person.Expires))
 }
 
 // since returns the client, and the first grants that changed after some change.
@@ -150,8 +161,14 @@ func (k *keyring) since(change uint64, most int) (secrets store.Secrets, upTo ui
 func (k *keyring) prune(r *roster.Roster) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	needed := make(map[*entry]bool)
+	for m := range r.Members() {
+		if e := k.grants[holder(m)]; e != nil && backs(e.Grant, m) {
+			needed[e] = true
+		}
+	}
 	for id, e := range k.grants {
-		if m, _ := r.Member(id); r.Removed(id) || !backs(e.Grant, m) && time.Since(e.Checked).Abs() > rosterLag {
+		if r.Removed(id) || !needed[e] && time.Since(e.Checked).Abs() > rosterLag {
 			k.drop(id)
 		}
 	}

@@ -79,7 +79,7 @@ func (s *Service) troubles(sso roster.SSO) (found []doctor.Finding) {
 		}
 	}
 	if len(unchecked) > 0 {
-		warn("Let the client have refresh tokens at the provider, and run `tunneld login` on each. Until then, use `tunneld users remove` for a leaver.",
+		warn("Let the client have refresh tokens at the provider, and run `tunneld login` on each, or renew it on the self-service page. Until then, use `tunneld users remove` for a leaver.",
 			"This admin has no refresh token for the sign-in of %s, so disabling its owner at the provider has no effect before it ends.", some(unchecked))
 	}
 	if len(overdue) > 0 {

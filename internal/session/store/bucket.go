@@ -38,6 +38,7 @@ var (
 	headKey    = []byte("head")
 	joinKey    = []byte("join")
 	clientKey  = []byte("client")
+	acmeKey    = []byte("acme")
 	prefsKey   = []byte("prefs")
 
 	inventoryKey = []byte("inventory")

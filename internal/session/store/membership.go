@@ -202,7 +202,7 @@ func (s *Store) JoinKey(session identity.Session) (key identity.Key, err error) 
 func (s *Store) Forget() error {
 	return s.update(func(tx *bbolt.Tx) error {
 		prefs, err := loadPrefs(tx)
-		prefs.Up, prefs.Host = false, nil
+		prefs.Up, prefs.Host, prefs.Portal = false, nil, Portal{}
 		prefs.ExitNode, prefs.Offered = identity.ID{}, Prefs{}.Offered
 		prefs.forgetRole()
 		return errors.Join(err, clearSession(tx), putJSON(tx, meta, prefsKey, prefs))
@@ -210,7 +210,7 @@ func (s *Store) Forget() error {
 }
 
 func clearSession(tx *bbolt.Tx) (err error) {
-	for _, key := range [][]byte{seedKey, sessionKey, headKey, joinKey, clientKey} {
+	for _, key := range [][]byte{seedKey, sessionKey, headKey, joinKey, clientKey, acmeKey} {
 		err = errors.Join(err, meta.delete(tx, key))
 	}
 	for _, b := range []bucket{updates, history, removed, policies, blocks, lacking, recent, direct, grants} {

@@ -42,6 +42,8 @@ type Prefs struct {
 	GuestPort uint16 `json:"guest_port,omitempty"`
 	// GuestEndpoints is where they were last heard.
 	GuestEndpoints map[identity.ID]netip.AddrPort `json:"guest_endpoints,omitempty"`
+	// Portal is the self-service page that this admin serves; zero for none.
+	Portal Portal `json:"portal,omitzero"`
 	// Settings holds what `tunneld set` has changed.
 	Settings settings.Values `json:"settings,omitempty"`
 	SetUp    SetUp           `json:"set_up,omitzero"`

@@ -178,14 +178,14 @@ func (g *glewlwyd) setPerson(address string, groups []string) {
 	}
 	g.known[address] = true
 	g.admin.call(method, path, object{
-		"username": address, "email": address, "password": password, "enabled": true,
+		"username": address, "email": address, "password": Password, "enabled": true,
 		"scope": glewlwydScopes, "groups": append([]string{}, groups...),
 	})
 }
 
 func (g *glewlwyd) signIn(b *browser, link *url.URL, address string) answer {
 	b.t.Helper()
-	b.call(http.MethodPost, "/auth/", object{"username": address, "password": password})
+	b.call(http.MethodPost, "/auth/", object{"username": address, "password": Password})
 	b.call(http.MethodPut, "/auth/grant/"+ClientID, object{"scope": strings.Join(glewlwydScopes, " ")})
 	return b.get(link.String() + "&g_continue")
 }

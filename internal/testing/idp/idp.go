@@ -31,7 +31,7 @@ import (
 // The client that each provider knows, and everyone's password.
 const (
 	ClientID = "tunneld"
-	password = "correct horse"
+	Password = "correct horse"
 )
 
 // Options place a provider. With none it serves on loopback.

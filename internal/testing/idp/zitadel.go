@@ -71,7 +71,7 @@ func (z *zitadel) signIn(b *browser, link *url.URL, address string) answer {
 	const form = "application/x-www-form-urlencoded"
 	page := b.get(link.String())
 	require.Equal(b.t, http.StatusOK, page.status, page.body)
-	fields := url.Values{"username": {address}, "password": {password}}
+	fields := url.Values{"username": {address}, "password": {Password}}
 	if code := link.Query().Get("user_code"); code != "" {
 		fields.Set("user_code", code)
 		b.do(http.MethodPost, b.origin+"/device/login", form, fields.Encode())
@@ -89,7 +89,7 @@ func (z *zitadel) GetUserByID(address string) *storage.User {
 	if _, enabled := z.person(address); !enabled {
 		return nil
 	}
-	return &storage.User{ID: address, Username: address, Password: password, Email: address, EmailVerified: true}
+	return &storage.User{ID: address, Username: address, Password: Password, Email: address, EmailVerified: true}
 }
 
 func (z *zitadel) SetUserinfoFromToken(ctx context.Context, info *oidc.UserInfo, token, subject, origin string) error {

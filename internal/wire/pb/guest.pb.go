@@ -151,6 +151,103 @@ func (x *GatewayTerms) GetNames() bool {
 	return false
 }
 
+// GuestPresence is a gateway's answer on a presence stream.
+type GuestPresence struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Guests        []*GuestPresence_Guest `protobuf:"bytes,1,rep,name=guests,proto3" json:"guests,omitempty"` // those that have made one since the gateway started
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GuestPresence) Reset() {
+	*x = GuestPresence{}
+	mi := &file_internal_wire_pb_guest_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GuestPresence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GuestPresence) ProtoMessage() {}
+
+func (x *GuestPresence) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_pb_guest_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GuestPresence.ProtoReflect.Descriptor instead.
+func (*GuestPresence) Descriptor() ([]byte, []int) {
+	return file_internal_wire_pb_guest_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GuestPresence) GetGuests() []*GuestPresence_Guest {
+	if x != nil {
+		return x.Guests
+	}
+	return nil
+}
+
+type GuestPresence_Guest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Silence       uint32                 `protobuf:"varint,2,opt,name=silence,proto3" json:"silence,omitempty"` // seconds since its last handshake
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GuestPresence_Guest) Reset() {
+	*x = GuestPresence_Guest{}
+	mi := &file_internal_wire_pb_guest_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GuestPresence_Guest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GuestPresence_Guest) ProtoMessage() {}
+
+func (x *GuestPresence_Guest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_pb_guest_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GuestPresence_Guest.ProtoReflect.Descriptor instead.
+func (*GuestPresence_Guest) Descriptor() ([]byte, []int) {
+	return file_internal_wire_pb_guest_proto_rawDescGZIP(), []int{2, 0}
+}
+
+func (x *GuestPresence_Guest) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *GuestPresence_Guest) GetSilence() uint32 {
+	if x != nil {
+		return x.Silence
+	}
+	return 0
+}
+
 var File_internal_wire_pb_guest_proto protoreflect.FileDescriptor
 
 const file_internal_wire_pb_guest_proto_rawDesc = "" +
@@ -164,7 +261,12 @@ const file_internal_wire_pb_guest_proto_rawDesc = "" +
 	"\rwireguard_key\x18\x01 \x01(\fR\fwireguardKey\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x12\n" +
 	"\x04host\x18\x03 \x01(\tR\x04host\x12\x14\n" +
-	"\x05names\x18\x04 \x01(\bR\x05namesB\x1aZ\x18tunneld/internal/wire/pbb\x06proto3"
+	"\x05names\x18\x04 \x01(\bR\x05names\"x\n" +
+	"\rGuestPresence\x124\n" +
+	"\x06guests\x18\x01 \x03(\v2\x1c.tunneld.GuestPresence.GuestR\x06guests\x1a1\n" +
+	"\x05Guest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12\x18\n" +
+	"\asilence\x18\x02 \x01(\rR\asilenceB\x1aZ\x18tunneld/internal/wire/pbb\x06proto3"
 
 var (
 	file_internal_wire_pb_guest_proto_rawDescOnce sync.Once
@@ -178,17 +280,20 @@ func file_internal_wire_pb_guest_proto_rawDescGZIP() []byte {
 	return file_internal_wire_pb_guest_proto_rawDescData
 }
 
-var file_internal_wire_pb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_internal_wire_pb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_internal_wire_pb_guest_proto_goTypes = []any{
-	(*GatewayQuery)(nil), // 0: tunneld.GatewayQuery
-	(*GatewayTerms)(nil), // 1: tunneld.GatewayTerms
+	(*GatewayQuery)(nil),        // 0: tunneld.GatewayQuery
+	(*GatewayTerms)(nil),        // 1: tunneld.GatewayTerms
+	(*GuestPresence)(nil),       // 2: tunneld.GuestPresence
+	(*GuestPresence_Guest)(nil), // 3: tunneld.GuestPresence.Guest
 }
 var file_internal_wire_pb_guest_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	3, // 0: tunneld.GuestPresence.guests:type_name -> tunneld.GuestPresence.Guest
+	1, // [1:1] is the sub-list for method output_type
+	1, // [1:1] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_pb_guest_proto_init() }
@@ -202,7 +307,7 @@ func file_internal_wire_pb_guest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_pb_guest_proto_rawDesc), len(file_internal_wire_pb_guest_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
