@@ -100,6 +100,8 @@ func (s *Source) count(epoll uintptr) {
 	s.last, s.streak = now, min(s.streak+1, busyAfter)
 	if s.busy = s.streak == busyAfter && takeProcessor(); s.busy {
 		_ = s.watch(epoll, unix.EPOLL_CTL_DEL) // cannot fail, since it was added
+		// This thread may be the one that waited in the poller. Yielding wakes another to take its place.
+		runtime.Gosched()
 	}
 }
 
