@@ -70,6 +70,30 @@ func TestAPersonsDevicesFollowTheProviderByOneToken(t *testing.T) {
 	})
 }
 
+func TestDevicesAreCheckedThoughSignInsGrewLongerDuringTheVisit(t *testing.T) {
+	withCompany(t, func(c *company) {
+		anns := c.mustVisit(c.founder, ann)
+		first := c.device(anns, "first")
+		sso, _ := c.founder.Roster.Current().SSO()
+		sso.Lasts *= 2
+		_, err := c.founder.Authority.SetSSO(c.Context(), sso, false)
+		require.NoError(c, err)
+		second := c.device(anns, "second")
+		c.disable(ann)
+		c.soon("both to end", func() bool { return !c.active(first) && !c.active(second) })
+	})
+}
+
+func TestAVisitorIsNotToldWhyTheProviderFailed(t *testing.T) {
+	withCompany(t, func(c *company) {
+		v, err := c.founder.SignIn.BeginVisit(c.Context(), "https://vpn.example/callback")
+		require.NoError(c, err)
+		c.issuer.do(func() { c.issuer.down = true })
+		_, err = v.Finish(c.Context(), "any")
+		assert.EqualError(c, err, "the provider cannot be reached; try again later")
+	})
+}
+
 func TestAVisitActsForItsPersonAlone(t *testing.T) {
 	withCompany(t, func(c *company) {
 		laptop, anns, bobs := c.employee("laptop", ann), c.mustVisit(c.founder, ann), c.mustVisit(c.founder, bob)

@@ -20,6 +20,8 @@ const (
 	errNoDevice = join.Denied("you have no such device; it may have been removed")
 	errEnded    = join.Denied("your sign-in no longer holds; sign out, and sign in again")
 	errNoInvite = join.Denied("the session takes no new devices, since its sign-in invite was revoked; ask an admin")
+	// errNoProvider leaves out the cause, which may name addresses that are not the public's business.
+	errNoProvider = join.Unable("the provider cannot be reached; try again later")
 )
 
 // A Visit is a person's sign-in at this admin's self-service page, and all that it lets them do.
@@ -32,6 +34,7 @@ type Visit struct {
 	who     provider.Identity
 	subject string
 	began   time.Time
+	expires time.Time
 }
 
 // BeginVisit starts a sign-in that ends at redirect. The caller limits their number, and
@@ -45,7 +48,7 @@ func (s *Service) BeginVisit(ctx context.Context, redirect string) (*Visit, erro
 	defer cancel()
 	p, err := s.provider(ctx, d.SSO, checkEvery)
 	if err != nil {
-		return nil, join.Unable("the provider cannot be reached; try again later") // status has the cause
+		return nil, errNoProvider // status has the cause
 	}
 	self := s.Roster.Self()
 	return &Visit{s: s, attempt: p.BeginBrowser(self[:], redirect)}, nil
@@ -58,12 +61,15 @@ func (v *Visit) Link() (link, state string) { return v.attempt.URL, v.attempt.St
 func (v *Visit) Finish(ctx context.Context, code string) (p roster.Person, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepWait)
 	defer cancel()
-	if v.who, err = v.attempt.Finish(ctx, code); err != nil {
+	if v.who, err = v.attempt.Finish(ctx, code); errors.Is(err, provider.ErrUnavailable) {
+		v.s.Log.Warn("a sign-in at the self-service page cannot be finished", "err", err)
+		return p, errNoProvider
+	} else if err != nil {
 		return p, refusal(err)
 	}
 	v.began = now()
 	p, err = v.person()
-	v.subject = p.Subject
+	v.subject, v.expires = p.Subject, p.Expires
 	return p, err
 }
 
@@ -71,6 +77,9 @@ func (v *Visit) Finish(ctx context.Context, code string) (p roster.Person, err e
 func (v *Visit) person() (roster.Person, error) {
 	r := v.s.Roster.Current()
 	p, err := v.s.allowed(v.who, v.began)
+	if !v.expires.IsZero() && p.Expires.After(v.expires) {
+		p.Expires = v.expires // a device that outlasted the grant would never be checked
+	}
 	ended := func(m roster.Member) bool { return m.Person.Ended && m.Person.Expires.Equal(p.Expires) }
 	switch {
 	case err != nil:
