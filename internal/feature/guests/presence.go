@@ -2,6 +2,7 @@ package guests
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"sync"
@@ -145,6 +146,9 @@ func (q *inquiry) over() bool {
 
 // hearsay returns by name the answers of those gateways of peers that are online and say.
 func (g *Service) hearsay(ctx context.Context, peers []api.Peer) map[string]map[identity.ID]guest.Contact {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return nil // as for a probe of health, which would otherwise keep links awake for ever
+	}
 	asked := make(map[string]*inquiry)
 	for _, peer := range peers {
 		if peer.Gateway == "" || asked[peer.Gateway] != nil {
