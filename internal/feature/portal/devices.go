@@ -84,7 +84,8 @@ func (p *pages) home(v visit) error {
 // The roster makes a label of it, and would take a dot for the start of a domain.
 func deviceName(owner roster.Person, wish string) (string, error) {
 	label := func(text string) string {
-		return strings.Join(strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') }), "-")
+		text = strings.NewReplacer("'", "", "’", "").Replace(strings.ToLower(text))
+		return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') }), "-")
 	}
 	local, _, _ := strings.Cut(owner.User, "@")
 	if local = label(local); local == "" {

@@ -38,11 +38,16 @@ func partyAt(addr netip.Addr) party {
 }
 
 // partyOf believes only the last address in X-Forwarded-For, which is the proxy's own word.
+// Some proxies add the port.
 func partyOf(r *http.Request, proxied bool) party {
 	if proxied {
 		hops := strings.Join(r.Header.Values("X-Forwarded-For"), ",")
-		if addr, err := netip.ParseAddr(strings.TrimSpace(hops[strings.LastIndex(hops, ",")+1:])); err == nil {
+		last := strings.TrimSpace(hops[strings.LastIndex(hops, ",")+1:])
+		if addr, err := netip.ParseAddr(last); err == nil {
 			return partyAt(addr)
+		}
+		if from, err := netip.ParseAddrPort(last); err == nil {
+			return partyAt(from.Addr())
 		}
 	}
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)

@@ -171,11 +171,14 @@ func (p *pages) beginSignIn(v visit) error {
 }
 
 func (p *pages) finishSignIn(v visit) error {
-	attempt, ok := p.attempts.take(v.Request)
+	attempt, ok := p.attempts.get(v.Request)
 	if !ok {
 		return errNoAttempt
 	}
 	if _, state := attempt.Link(); v.FormValue("state") != state {
+		return errNoAttempt // and an old tab, or another site's link, spoils nothing
+	}
+	if _, first := p.attempts.take(v.Request); !first {
 		return errNoAttempt
 	}
 	if v.FormValue("code") == "" {

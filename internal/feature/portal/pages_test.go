@@ -59,8 +59,9 @@ func TestASignInIsFinishedOnceAndByItsOwnBrowser(t *testing.T) {
 		a, b := c.browser(), c.browser()
 		callback := a.begin(ann)
 		assert.Equal(t, http.StatusBadRequest, b.get(callback).Code)
-		b.begin(bob)
+		bobs := b.begin(bob)
 		assert.Equal(t, http.StatusBadRequest, b.get(callback).Code)
+		assert.Equal(t, http.StatusSeeOther, b.get(bobs).Code, "a stray link spoilt it")
 		assert.Equal(t, http.StatusSeeOther, a.get(callback).Code)
 		assert.Equal(t, http.StatusBadRequest, a.get(callback).Code)
 		assert.Equal(t, http.StatusForbidden, b.get(b.begin("")).Code)
@@ -103,6 +104,7 @@ func TestTextStaysTextAndCausesStayInside(t *testing.T) {
 func TestADeviceIsNamedAfterItsOwner(t *testing.T) {
 	for want, given := range map[string][2]string{
 		"ann-lee-work-pc": {"ann.lee@example.com", " Work.PC "}, "guest-wiki": {"", "wiki"}, "": {ann, "телефон"},
+		"oneil-kids-ipad": {"o'neil@example.com", "Kid’s iPad"},
 	} {
 		name, err := deviceName(roster.Person{User: given[0]}, given[1])
 		assert.Equal(t, want, name)
@@ -148,7 +150,10 @@ func TestOnlyAProxyNamesTheParty(t *testing.T) {
 	direct := partyOf(r, true)
 	r.Header.Set("X-Forwarded-For", "198.51.100.1")
 	assert.Equal(t, direct, partyOf(r, false))
-	assert.NotEqual(t, direct, partyOf(r, true))
+	named := partyOf(r, true)
+	assert.NotEqual(t, direct, named)
+	r.Header.Set("X-Forwarded-For", "198.51.100.1:50000")
+	assert.Equal(t, named, partyOf(r, true))
 }
 
 func TestAJarIsBounded(t *testing.T) {
