@@ -81,7 +81,7 @@ func (c *chain) permitsAdmission(in *pb.RosterMember, earlier *chain, seq uint64
 		plain.ID, plain.Guest = GuestID(m.Guest.Key), &Guest{Key: m.Guest.Key, Gateway: c.grant.subject}
 	}
 	switch j := m.joining; {
-	case !proto.Equal(plain.encode().GetMember(), in):
+	case !proto.Equal(plain.encode().GetMember(), in), m.Guest != nil && j == nil:
 		return ErrAdmitOnly
 	case j == nil || !j.invite.Verify(VoucherPurpose, VoucherText(m.ID, c.grant.subject, j.position), j.voucher):
 		return fmt.Errorf("no invite vouches for %s", m.Name)

@@ -21,7 +21,7 @@ import (
 var (
 	// backEnds have the functions that act on the system, and pureFunctions are those of theirs that do not.
 	backEnds      = regexp.MustCompile(`^(tun|internal/machine/(firewall|lans|nonblock|portmap|resolver|ruleset|underlay))/`)
-	pureFunctions = []string{"underlay.Public", "underlay.Datagrams", "portmap.Start"}
+	pureFunctions = []string{"underlay.Public", "underlay.Datagrams", "underlay.PortIsTaken", "portmap.Start"}
 	// beyondTheSeam is the back end, what chooses it, and what is not the product.
 	beyondTheSeam  = regexp.MustCompile(`^(tun/|underlay/|internal/machine/|internal/daemon/system|member/config.go|cmd/|examples/|packaging/|e2e/|internal/testing/)`)
 	ownSystemFiles = regexp.MustCompile(`^internal/(api/(login|peer|socket)_|session/store/file_|feature/files/transfer/stage_|feature/flows/journal.go)`)
