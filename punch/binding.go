@@ -46,6 +46,7 @@ type server struct {
 	lines     []*line
 	bound     *line
 	binding   uint64
+	features  wire.Features
 	boundSeq  uint64
 	boundAt   instant // when it last began to work
 	confirmed instant
@@ -256,7 +257,7 @@ func (m *machine) helloAnswered(s *server, asked askedHello, back wire.HelloBack
 	case back.Binding != 0 && asked.Flags&wire.HelloBind != 0:
 		if asked.Seq > s.boundSeq {
 			lossy := s.lostBefore(asked)
-			s.boundSeq = asked.Seq
+			s.boundSeq, s.features = asked.Seq, back.Features
 			m.bind(s, l, back.Binding)
 			m.watchLoss(s, lossy)
 		}
@@ -315,7 +316,8 @@ func (m *machine) bind(s *server, l *line, binding uint64) {
 	m.dropLines(s, func(other *line) bool { return other.stream && other != l })
 	if news {
 		for _, p := range m.peers {
-			p.wake, p.search = 0, search{}
+			m.wake(p)
+			p.search = search{}
 		}
 	}
 }
@@ -327,6 +329,7 @@ func (m *machine) unbind(s *server) {
 }
 
 func (m *machine) dropLines(s *server, unwanted func(*line) bool) {
+	m.rerouted = true
 	s.lines = slices.DeleteFunc(s.lines, func(l *line) bool {
 		if !unwanted(l) {
 			return false
@@ -342,7 +345,7 @@ func (m *machine) dropLines(s *server, unwanted func(*line) bool) {
 }
 
 func (m *machine) addLine(s *server, l *line) {
-	s.lines = append(s.lines, l)
+	s.lines, m.rerouted = append(s.lines, l), true
 	m.hello(s, l, false)
 }
 
@@ -409,7 +412,8 @@ func (m *machine) removeServer(s *server) {
 	for _, p := range m.peers {
 		if pa := p.find(route{relay: s}); pa != nil {
 			m.dropPath(pa)
-			p.wake, p.search = 0, search{}
+			m.wake(p)
+			p.search = search{}
 		}
 	}
 }

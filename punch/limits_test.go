@@ -172,7 +172,8 @@ func (w *world) pester(a *node, kind pb.PunchOffer_Mapping, stage pb.PunchOffer_
 		for id := uint64(1); w.t.Context().Err() == nil; id++ {
 			a.do(func(m *machine) {
 				p := m.peers[hog.id]
-				p.wake, p.rounds.stale = 0, false
+				m.wake(p)
+				p.rounds.stale = false
 				m.onOffer(p, time.Hour+m.stamp(), &pb.PunchOffer{ // later than any of its real ones
 					Round: id, Hard: true, Stage: stage, Mapping: kind, Budget: maxEntries, Addresses: [][]byte{addr[:]},
 				})

@@ -40,7 +40,8 @@ func (p *peer) markAlive(now instant) {
 
 // dataMoved takes the news that data is moving to or from p.
 func (m *machine) dataMoved(p *peer) {
-	p.wake, p.check.firstData = 0, m.now
+	m.wake(p)
+	p.check.firstData = m.now
 	p.flow.watched.Store(true)
 }
 

@@ -25,8 +25,11 @@ type machine struct {
 	servers []*server
 	peers   map[identity.ID]*peer
 	holds   map[identity.ID]int
-	// forgotten are the peers that have gone since the owner last looked.
-	forgotten []*peer
+	agenda  agenda
+	// changed are the peers whose way may differ since the owner last looked. With
+	// rerouted, anyone's may.
+	changed  []*peer
+	rerouted bool
 	// byTag and byHop tell whom a datagram of data is from.
 	byTag map[wire.Tag]*peer
 	byHop map[hop]*path
@@ -75,14 +78,7 @@ func newMachine(me self, seed [32]byte) *machine {
 func (m *machine) advance() instant {
 	all := alarm{m.now, never}
 	m.surveys = slices.DeleteFunc(m.surveys, func(s *survey) bool { return m.stepSurvey(s, &all) })
-	for _, p := range m.peers {
-		if all.due(p.wake) {
-			own := alarm{m.now, never}
-			m.stepPeer(p, &own)
-			p.wake = own.next
-			all.due(p.wake)
-		}
-	}
+	m.stepPeers(&all)
 	for _, s := range m.servers { // last, because peers nudge them
 		m.stepServer(s, &all)
 	}
@@ -162,7 +158,8 @@ func (m *machine) receive(p *peer, r route, msg message) {
 	if r.relay == nil && !m.mayAnswer(p, r.hop) || m.silenced(p, msg.boot) {
 		return
 	}
-	p.wake, p.lastMessage = 0, m.now
+	m.wake(p)
+	p.lastMessage = m.now
 	echo := &pb.Punch{Stamp: msg.body.Stamp, Token: msg.body.Token, Size: msg.body.Size}
 	switch msg.kind {
 	case wire.TypePing:

@@ -154,6 +154,14 @@ func (m *machine) dropPath(pa *path) {
 	}
 }
 
+// claimHop has data that comes by pa's hop pass for its peer's.
+func (m *machine) claimHop(pa *path) {
+	if old := m.byHop[pa.hop]; old != nil && old != pa {
+		m.changed = append(m.changed, old.peer)
+	}
+	m.byHop[pa.hop] = pa
+}
+
 // askedOn takes the source of a question as a candidate. Anyone may replay a
 // question from any address, so it earns a single Ping until that is answered.
 func (m *machine) askedOn(p *peer, r route, boot uint64) *path {
@@ -162,7 +170,7 @@ func (m *machine) askedOn(p *peer, r route, boot uint64) *path {
 		return nil
 	}
 	if pa.direct() && !m.byHop[r.hop].proven() {
-		m.byHop[r.hop] = pa
+		m.claimHop(pa)
 	}
 	if !pa.proven() || boot != p.boot {
 		question := m.question(p, r, 0)
@@ -188,7 +196,7 @@ func (m *machine) onPingBack(p *peer, r route, stamp instant, size int) {
 		return
 	}
 	if pa.direct() {
-		m.byHop[r.hop] = pa
+		m.claimHop(pa)
 	}
 	if pa.proven() {
 		pa.tries = 0

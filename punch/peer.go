@@ -1,6 +1,7 @@
 package punch
 
 import (
+	"container/heap"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -24,7 +25,8 @@ const (
 type peer struct {
 	id   identity.ID
 	key  [32]byte
-	wake instant // when stepPeer has work
+	due  instant // when stepPeer has work
+	slot int     // in the agenda
 
 	boot       uint64 // 0 until a PingBack proves one
 	bootProved instant
@@ -89,6 +91,7 @@ func (m *machine) addPeer(id identity.ID, key [32]byte) *peer {
 		p = &peer{id: id, key: key, lastMessage: m.now}
 		p.rounds.startOver()
 		m.peers[id], m.byTag[wire.TagOf(id)] = p, p
+		heap.Push(&m.agenda, p)
 	}
 	return p
 }
@@ -102,7 +105,8 @@ func (m *machine) forget(p *peer) {
 	m.self.counters.Drop(tally.NoPath, len(p.waiting))
 	delete(m.peers, p.id)
 	delete(m.byTag, wire.TagOf(p.id))
-	m.forgotten = append(m.forgotten, p)
+	heap.Remove(&m.agenda, p.slot)
+	m.changed = append(m.changed, p)
 }
 
 // active reports whether we use p. Only then do we speak to it unasked.
@@ -115,7 +119,8 @@ func (m *machine) want(p *peer) {
 	if !m.active(p) {
 		p.search = search{}
 	}
-	p.wake, p.wantedUntil = 0, m.now+wantLife
+	m.wake(p)
+	p.wantedUntil = m.now + wantLife
 }
 
 func (m *machine) tryAt(p *peer, addrs []netip.AddrPort, tries int) {
@@ -136,7 +141,8 @@ func (m *machine) hold(id identity.ID, delta int) {
 		delete(m.holds, id)
 	}
 	if p := m.peers[id]; p != nil {
-		p.wake, p.lastMessage = 0, m.now
+		m.wake(p)
+		p.lastMessage = m.now
 	}
 }
 

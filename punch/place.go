@@ -38,7 +38,8 @@ func (m *machine) networkChanged(local []netip.AddrPort) {
 			m.fail(p)
 		}
 		if m.active(p) {
-			p.wake, p.search = 0, search{}
+			m.wake(p)
+			p.search = search{}
 			m.doubt(p, patienceAfterMove)
 		}
 	}
@@ -58,7 +59,7 @@ func (m *machine) setMapped(addr netip.AddrPort) {
 
 func (m *machine) candidatesChanged() {
 	for _, p := range m.peers {
-		p.wake = 0
+		m.wake(p)
 		p.rounds.startOver()
 	}
 }
@@ -107,7 +108,7 @@ func (m *machine) traced(routers []netip.Addr) {
 	}
 	m.place.traceEnds = 0
 	for _, p := range m.peers {
-		p.wake = 0
+		m.wake(p)
 	}
 }
 

@@ -27,7 +27,7 @@ func (m *machine) recheck() {
 	}
 	for _, p := range m.peers {
 		if m.active(p) && m.now-p.check.lastAnswer >= recheckGap/2 {
-			p.wake = 0
+			m.wake(p)
 			m.doubt(p, patience)
 		}
 	}

@@ -67,7 +67,10 @@ func (m *machine) beginRound(p *peer, id uint64, hard bool) {
 	case from != nil && m.routerEntries.left(m.now) > mappingAsks:
 		m.takeTurn(p)
 		r.surveyed, r.located = false, false
-		r.survey = m.startSurvey(from, func() { r.surveyed, p.wake = true, 0 })
+		r.survey = m.startSurvey(from, func() {
+			r.surveyed = true
+			m.wake(p)
+		})
 		r.sockets = r.survey.sockets()[:1]
 		p.spares = append(p.spares, r.survey.sockets()...)
 		m.emit(locate{p.id})

@@ -125,6 +125,6 @@ func (m *machine) onOffer(p *peer, stamp instant, offer *pb.PunchOffer) {
 func (m *machine) located(p *peer, addrs []netip.AddrPort) {
 	if r := p.rounds.running; r != nil {
 		r.located, r.seenAt = true, addrs
-		p.wake = 0
+		m.wake(p)
 	}
 }

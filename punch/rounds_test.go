@@ -24,7 +24,8 @@ func TestOffersAimAtFewAddresses(t *testing.T) {
 			offer.Addresses = append(offer.Addresses, addr[:])
 		}
 		m.onOffer(p, m.stamp(), offer)
-		p.wake, p.lastMessage = 0, m.now
+		m.wake(p)
+		p.lastMessage = m.now
 		m.advance()
 		m.now += time.Second
 	}

@@ -31,7 +31,7 @@ func (in *inbox) init() {
 }
 
 func (in *inbox) deliver(datagram []byte) {
-	if !wire.Type(datagram[0]).QUIC() || len(datagram) > safeSize {
+	if kind := wire.Type(datagram[0]); !kind.QUIC() && kind != wire.TypeNote || len(datagram) > safeSize {
 		return
 	}
 	in.unanswered.Store(0)

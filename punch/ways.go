@@ -67,11 +67,10 @@ func (s *Socket) publish() {
 			next.from.Put(w.arrival(), w)
 		}
 	}
-	for _, p := range m.forgotten {
-		set(p, nil)
+	if m.rerouted {
+		m.changed = append(m.changed, m.agenda...)
 	}
-	m.forgotten = nil
-	for _, p := range m.peers {
+	for _, p := range m.changed {
 		switch w, ok := m.wayTo(p); {
 		case ok && (p.published == nil || *p.published != w):
 			set(p, new(w))
@@ -79,5 +78,7 @@ func (s *Socket) publish() {
 			set(p, nil)
 		}
 	}
+	clear(m.changed)
+	m.changed, m.rerouted = m.changed[:0], false
 	s.ways.Store(next)
 }

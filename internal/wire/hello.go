@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"slices"
 	"time"
 
 	"tunneld/identity"
@@ -51,7 +52,14 @@ type HelloBack struct {
 	Cookie    MAC    // proves, when sent back, that the node receives at Observed
 	Binding   uint64 // 0 if the Hello bound nothing; a new number if the server had forgotten the node
 	OtherPort uint16 // the server's second UDP port, or 0
+	Features  Features
 }
+
+// Features are what a server can do that the first release cannot.
+type Features byte
+
+// FeatureNotes says that the server takes datagrams of TypeNote.
+const FeatureNotes Features = 1
 
 // Marshal returns the datagram.
 func (h Hello) Marshal() []byte { return marshal(TypeHello, h) }
@@ -70,6 +78,9 @@ func ParseHello(datagram []byte) (Hello, bool) { return parse[Hello](TypeHello, 
 
 // ParseHelloBack reads a HelloBack, ignoring any bytes after it.
 func ParseHelloBack(datagram []byte) (HelloBack, bool) {
+	if len(datagram) == binary.Size(HelloBack{}) { // the first release's, which ends before Features
+		datagram = append(slices.Clip(datagram), 0)
+	}
 	return parse[HelloBack](TypeHelloBack, datagram)
 }
 

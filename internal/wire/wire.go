@@ -20,6 +20,8 @@ const (
 	TypeHelloBack Type = 0x11 // server to node
 	TypeRelay     Type = 0x12 // a datagram for or from a peer, by way of a server
 	TypeFragment  Type = 0x13 // part of a datagram that is too large for its path
+	TypeNote      Type = 0x14 // a sealed message between a node and a server
+	TypeForward   Type = 0x15 // node to a member that relays: a relay frame for it to pass on
 	TypePing      Type = 0x20 // this and the rest: node to node
 	TypePingBack  Type = 0x21
 	TypeSyn       Type = 0x22

@@ -20,7 +20,7 @@ var (
 	goldenHello = unhex("10 03 0000000000000001 aa00000000000000000000000000000000000000000000000000000000000000" +
 		"0000000000000002 0000000000000003 cc000000000000000000000000000000 e5cbeb82625939c3cbda8fa8bb04eea6")
 	goldenHelloBack = unhex("11 0000000000000001 00000000000000000000ffffc6120102 17db" +
-		"cc000000000000000000000000000000 0000000000000004 17dd")
+		"cc000000000000000000000000000000 0000000000000004 17dd 01")
 	goldenRelay = unhex("12 aa00000000000000000000 6869")
 )
 
@@ -37,9 +37,14 @@ func TestGoldenHello(t *testing.T) {
 
 func TestGoldenHelloBack(t *testing.T) {
 	observed := AddrOf(netip.MustParseAddrPort("198.18.1.2:6107"))
-	back := HelloBack{Nonce: 1, Observed: observed, Cookie: MAC{0xcc}, Binding: 4, OtherPort: 6109}
+	back := HelloBack{Nonce: 1, Observed: observed, Cookie: MAC{0xcc}, Binding: 4, OtherPort: 6109, Features: FeatureNotes}
 	assert.Equal(t, goldenHelloBack, back.Marshal())
 	assert.Less(t, len(back.Marshal()), len(Hello{}.Marshal()), "a server must not amplify")
+
+	released, ok := ParseHelloBack(goldenHelloBack[:len(goldenHelloBack)-1])
+	assert.True(t, ok)
+	back.Features = 0
+	assert.Equal(t, back, released)
 }
 
 func TestGoldenRelay(t *testing.T) {
@@ -53,8 +58,8 @@ func TestAddr(t *testing.T) {
 }
 
 func TestTypesAreApart(t *testing.T) {
-	ours := []Type{TypeHello, TypeHelloBack, TypeRelay, TypeFragment, TypePing, TypePingBack, TypeSyn, TypeSynAck, TypeOffer}
-	assert.Equal(t, []Type{0x10, 0x11, 0x12, 0x13, 0x20, 0x21, 0x22, 0x23, 0x24}, ours)
+	ours := []Type{TypeHello, TypeHelloBack, TypeRelay, TypeFragment, TypeNote, TypeForward, TypePing, TypePingBack, TypeSyn, TypeSynAck, TypeOffer}
+	assert.Equal(t, []Type{0x10, 0x11, 0x12, 0x13, 0x14, 0x15, 0x20, 0x21, 0x22, 0x23, 0x24}, ours)
 	for _, kind := range ours {
 		assert.False(t, kind.QUIC() || kind.WireGuard())
 	}
@@ -78,7 +83,7 @@ func FuzzParse(f *testing.F) {
 		hello, ok := ParseHello(b)
 		check(TypeHello, len(goldenHello), ok, hello.Marshal())
 		back, ok := ParseHelloBack(b)
-		check(TypeHelloBack, len(goldenHelloBack), ok, back.Marshal())
+		check(TypeHelloBack, len(goldenHelloBack)-1, ok, back.Marshal()[:min(len(b), len(goldenHelloBack))])
 		tag, payload, ok := ParseRelay(b)
 		check(TypeRelay, RelayHeaderSize+1, ok, append(AppendRelayHeader(nil, tag), payload...))
 	})
