@@ -36,7 +36,7 @@ func (c Client) DialUDP(ctx context.Context, req DialRequest) (net.Conn, error) 
 }
 
 // Send opens a transfer to a peer that waits in Receive. `tunneld receive` expects
-// the messages that docs/streams.md describes.
+// the messages that docs/api.md describes.
 func (c Client) Send(ctx context.Context, req SendRequest) (Conn, Partner, error) {
 	return open(ctx, c, api.Send, req)
 }
