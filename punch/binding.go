@@ -28,6 +28,8 @@ const (
 	// Where TCP has failed too, the server was probably down. Its UDP then gets a
 	// headStart, or every node would greet its return with a TLS handshake.
 	headStart = 500 * time.Millisecond
+	// A node that has yet to see UDP work gives it only firstHeadStart.
+	firstHeadStart = 200 * time.Millisecond
 	// Loss is over when so many more Hellos are answered at the first try.
 	cleanHellos = 2
 	lookupGap   = 2 * time.Second
@@ -157,7 +159,7 @@ func (m *machine) needsStream(s *server) bool {
 		return true
 	}
 	for _, p := range m.peers {
-		if m.active(p) && (!p.current.proven() || !p.current.direct()) {
+		if m.inUse(p) && (!p.current.proven() || !p.current.direct()) {
 			return true
 		}
 	}
@@ -251,6 +253,7 @@ func (m *machine) helloAnswered(s *server, asked askedHello, back wire.HelloBack
 		if observed != l.observed {
 			l.observed = observed
 			m.candidatesChanged()
+			m.retryRelays()
 		}
 	}
 	switch {
@@ -352,6 +355,9 @@ func (m *machine) addLine(s *server, l *line) {
 // resolved takes a server's UDP addresses. A failed lookup keeps the old ones.
 func (m *machine) resolved(s *server, addrs []netip.AddrPort) {
 	s.resolving = false
+	if s.hasStream && s.dials == 0 && s.boundAt == 0 && !slices.ContainsFunc(m.servers, func(s *server) bool { return s.udpWorked }) {
+		s.dials, s.dialAt, s.nextDial = 1, m.now+firstHeadStart, m.now+firstDialGap
+	}
 	if len(addrs) == 0 {
 		return
 	}
@@ -409,11 +415,5 @@ func (m *machine) serverAt(at hop) (found *server) {
 func (m *machine) removeServer(s *server) {
 	m.unbind(s)
 	m.servers = slices.DeleteFunc(m.servers, func(other *server) bool { return other == s })
-	for _, p := range m.peers {
-		if pa := p.find(route{relay: s}); pa != nil {
-			m.dropPath(pa)
-			m.wake(p)
-			p.search = search{}
-		}
-	}
+	m.dropPathsBy(route{relay: s})
 }

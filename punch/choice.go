@@ -108,6 +108,6 @@ func (m *machine) fail(p *peer) {
 	if p.current.direct() && p.current.proven() && m.now-p.adopted > settled {
 		p.rounds.startOver()
 	}
-	p.current.replies, p.current.tries = nil, 0
+	p.current.replies, p.current.tries, p.current.failed = nil, 0, m.now
 	p.adopted, p.check, p.search = 0, check{}, search{}
 }

@@ -1,14 +1,28 @@
 package punch
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// A path that has carried data and then falls silent for quiet is pinged.
 	// It is dead when patience passes without a reply.
-	quiet    = 250 * time.Millisecond
+	quiet    = 150 * time.Millisecond
 	patience = 600 * time.Millisecond
 	// patienceAfterMove applies just after the machine's network has changed.
 	patienceAfterMove = 250 * time.Millisecond
+	// If that Ping is late by lateMargin, urgentPings follow it urgentGap apart. When another
+	// path answers and none of these is answered, traffic moves without waiting out patience.
+	lateMargin  = 25 * time.Millisecond
+	urgentPings = 8
+	urgentGap   = 15 * time.Millisecond
+	// A path that loses several of them, or is back within falseAlarm of failing, is lossy
+	// and not dead. Its peer is then not hurried for shakyLife.
+	falseAlarm = 2 * time.Second
+	shakyLife  = 2 * time.Minute
+	// A path whose Pings are lost is kept while its data is no older than dataGap.
+	dataGap = 250 * time.Millisecond
 	// keepAlive is half the life of a mapping in the hastiest NATs.
 	keepAlive = 15 * time.Second
 
@@ -22,6 +36,12 @@ type check struct {
 	firstData   instant // data first moved after that; 0 if none has
 	deadAt      instant // in doubt, and dead unless it answers by then; 0 if not
 	tryOthersAt instant // the other paths are tried too; 0 once they have been
+	volleyEnds  instant // the last urgent Ping leaves; 0 if none has
+}
+
+// overdue reports whether several urgent Pings had left before the one asked then.
+func (c *check) overdue(asked instant) bool {
+	return c.volleyEnds > 0 && asked > c.volleyEnds-(urgentPings-2)*urgentGap
 }
 
 // interrupted reports whether data was moving, and Pings have since gone unanswered.
@@ -53,7 +73,7 @@ func (m *machine) doubt(p *peer, patience time.Duration) {
 	rtt := max(p.current.rtt, p.current.lastRTT)
 	wait := max(patience, 3*rtt)
 	if p.check.deadAt == 0 || m.now+wait < p.check.deadAt {
-		p.check.deadAt, p.check.tryOthersAt = m.now+wait, m.now+min(wait/2, rtt+retryGap)
+		p.check.deadAt, p.check.tryOthersAt = m.now+wait, m.now+min(wait/2, rtt+max(rtt/4, lateMargin))
 	}
 	p.current.probe(probeTries)
 }
@@ -76,16 +96,39 @@ func (m *machine) stepCheck(p *peer, a *alarm) {
 	if c.tryOthersAt > 0 && a.due(c.tryOthersAt) {
 		c.tryOthersAt = 0
 		m.tryEverything(p, probeTries)
+		if c.firstData > 0 {
+			c.volleyEnds = m.now + (urgentPings-1)*urgentGap
+			p.current.probe(urgentPings + probeTries)
+		}
+	}
+	// Behind a full queue Pings are late or lost, but data still comes.
+	flowing := m.now-instant(p.current.heard.Load()) < dataGap
+	if !flowing && m.outrun(p, a) {
+		m.fail(p)
+		p.current.probe(probeTries)
+		return
 	}
 	if a.due(c.deadAt) {
-		// Behind a full queue Pings are late or lost, but data still comes.
-		if heard := instant(p.current.heard.Load()); m.now-heard < quiet && m.now-c.lastAnswer < 2*keepAlive {
+		if flowing && m.now-c.lastAnswer < 2*keepAlive {
 			c.deadAt = a.in(patience)
 			p.current.probe(probeTries)
 			return
 		}
 		m.fail(p)
 	}
+}
+
+// outrun reports whether another path has answered, and the urgent Pings would have been
+// answered too, even from behind a queue that both paths share.
+func (m *machine) outrun(p *peer, a *alarm) bool {
+	c, rtt := &p.check, max(p.current.rtt, p.current.lastRTT)
+	if c.volleyEnds == 0 || m.now < p.shakyUntil {
+		return false
+	}
+	return slices.ContainsFunc(p.paths, func(pa *path) bool {
+		answered := pa != p.current && pa.proven() && pa.replied > c.volleyEnds-urgentPings*urgentGap
+		return answered && a.due(c.volleyEnds+max(rtt, pa.lastRTT-p.current.baseRTT)+urgentGap)
+	})
 }
 
 func (m *machine) stepSearch(p *peer, a *alarm) {
@@ -98,7 +141,11 @@ func (m *machine) stepSearch(p *peer, a *alarm) {
 		m.tryEverything(p, promotion)
 	}
 	m.tryAt(p, m.self.hints(p.id), promotion)
-	p.search.next = a.in(m.jitter(doubled(firstSearchGap, p.search.count, lastSearchGap)))
+	slowest := lastSearchGap
+	if !m.inUse(p) { // a relay that is off
+		slowest = keepAlive
+	}
+	p.search.next = a.in(m.jitter(doubled(firstSearchGap, p.search.count, slowest)))
 	p.search.count++
 }
 
@@ -113,10 +160,22 @@ func (m *machine) tryEverything(p *peer, tries int) {
 			pa.probe(tries)
 		}
 	}
+	m.doubtRelay(p)
 	m.tryRelays(p, tries)
 }
 
+// retryRelays repeats the Pings that left before a server knew our new address.
+func (m *machine) retryRelays() {
+	for _, p := range m.peers {
+		if p.check.interrupted() {
+			m.wake(p)
+			m.tryRelays(p, probeTries)
+		}
+	}
+}
+
 func (m *machine) tryRelays(p *peer, tries int) {
+	m.tryRelayMembers(p, tries)
 	var nearest *path
 	for _, s := range m.servers {
 		if s.bound == nil {

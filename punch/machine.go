@@ -23,6 +23,7 @@ type machine struct {
 	effects []effect
 
 	servers []*server
+	relays  []*relayMember
 	peers   map[identity.ID]*peer
 	holds   map[identity.ID]int
 	agenda  agenda
@@ -39,6 +40,7 @@ type machine struct {
 	quotas        map[identity.ID]*quota
 	hardWith      *peer // hard rounds run one at a time
 	second        secondPort
+	nextStandby   instant
 	lastSocket    socketID
 	lastStamp     instant
 }
@@ -78,6 +80,7 @@ func newMachine(me self, seed [32]byte) *machine {
 func (m *machine) advance() instant {
 	all := alarm{m.now, never}
 	m.surveys = slices.DeleteFunc(m.surveys, func(s *survey) bool { return m.stepSurvey(s, &all) })
+	m.stepStandby(&all)
 	m.stepPeers(&all)
 	for _, s := range m.servers { // last, because peers nudge them
 		m.stepServer(s, &all)
@@ -110,8 +113,9 @@ func (m *machine) send(p *peer, r route, ttl int, kind wire.Type, body *pb.Punch
 	if !ok {
 		return
 	}
-	if r.relay != nil {
-		datagram = append(wire.AppendRelayHeader(nil, wire.TagOf(p.id)), datagram...)
+	if r.relayed() {
+		tag := wire.TagOf(p.id)
+		datagram = slices.Concat([]byte{byte(r.header())}, tag[:], datagram)
 	}
 	m.emit(transmit{to, ttl, datagram})
 }
@@ -136,6 +140,8 @@ func (m *machine) token(p *peer, r route, body *pb.Punch) uint64 {
 	var relay identity.ID
 	if r.relay != nil {
 		relay = r.relay.id
+	} else if r.member != nil {
+		relay = r.member.id
 	}
 	addr := wire.AddrOf(r.addr)
 	numbers := binary.BigEndian.AppendUint64(nil, uint64(r.socket))
@@ -155,7 +161,7 @@ func (m *machine) mayAnswer(p *peer, h hop) bool {
 
 // receive takes an authentic message from p.
 func (m *machine) receive(p *peer, r route, msg message) {
-	if r.relay == nil && !m.mayAnswer(p, r.hop) || m.silenced(p, msg.boot) {
+	if !r.relayed() && !m.mayAnswer(p, r.hop) || m.silenced(p, msg.boot) {
 		return
 	}
 	m.wake(p)

@@ -20,7 +20,7 @@ const (
 var rungs = [...]int{1472, 1452, 1412, 1372, 1312}
 
 func (r route) safeSize() int {
-	if r.relay != nil {
+	if r.relayed() {
 		return safeSize - wire.RelayHeaderSize
 	}
 	return safeSize

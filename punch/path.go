@@ -21,17 +21,36 @@ const (
 	maxPaths = 48
 	// pathLife is how long a silent path that is not in use is remembered.
 	pathLife = 20 * time.Second
+	// baseRise is how slowly a longer round trip is believed. It goes by time and not by
+	// replies, or the path in use would look worst under load for being measured most.
+	baseRise = time.Minute
 )
 
-// A route is a way to a peer: a hop, or a relay.
+// A route is a way to a peer: a hop, a server's relay, or a member that relays.
 type route struct {
 	hop
-	relay *server
+	relay  *server
+	member *relayMember
 }
 
-// firstHop returns where datagrams for r go. A relay has none while unbound.
+func (r route) relayed() bool { return r.header() != 0 }
+
+// header returns the type of the frames that wrap datagrams on r, or 0 if none do.
+func (r route) header() wire.Type {
+	switch {
+	case r.relay != nil:
+		return wire.TypeRelay
+	case r.member != nil:
+		return wire.TypeForward
+	}
+	return 0
+}
+
+// firstHop returns where datagrams for r go. A relay has none while it is out of reach.
 func (r route) firstHop() (hop, bool) {
 	switch {
+	case r.member != nil:
+		return r.member.at, r.member.reached()
 	case r.relay == nil:
 		return r.hop, true
 	case r.relay.bound == nil:
@@ -51,28 +70,30 @@ type path struct {
 	replied instant
 	rtt     time.Duration // smoothed
 	lastRTT time.Duration
+	baseRTT time.Duration // with no queue on the way
+	failed  instant
 
 	tries, tried int
 	nextTry      instant
 	mtu          mtuSearch
 }
 
-func (pa *path) direct() bool { return pa != nil && pa.relay == nil }
+func (pa *path) direct() bool { return pa != nil && !pa.relayed() }
 
 // proven reports whether pa has earned traffic, and has not failed since.
 func (pa *path) proven() bool {
-	return pa != nil && (len(pa.replies) >= promotion || pa.relay != nil && len(pa.replies) > 0)
+	return pa != nil && (len(pa.replies) >= promotion || pa.relayed() && len(pa.replies) > 0)
 }
 
 // cost ranks paths: the same LAN, the internet, a relay, a relay over TCP.
 func (pa *path) cost() time.Duration {
 	switch {
 	case pa.relay != nil && pa.relay.byStream():
-		return 2*pa.rtt + 100*time.Millisecond
-	case pa.relay != nil || !underlay.Public(pa.addr.Addr()):
-		return pa.rtt
+		return 2*pa.baseRTT + 100*time.Millisecond
+	case pa.relayed() || !underlay.Public(pa.addr.Addr()):
+		return pa.baseRTT
 	}
-	return pa.rtt + 10*time.Millisecond
+	return pa.baseRTT + 10*time.Millisecond
 }
 
 // beats reports whether pa is enough better than other to be worth a move.
@@ -80,7 +101,11 @@ func (pa *path) beats(other *path) bool {
 	if pa.direct() != other.direct() {
 		return pa.direct()
 	}
-	return pa.cost()+3*time.Millisecond < other.cost()*3/4
+	margin := other.cost() / 4
+	if pa.relayed() {
+		margin /= 2
+	}
+	return pa.cost()+3*time.Millisecond+margin < other.cost()
 }
 
 // probe pings pa until it is proven afresh, at most tries times.
@@ -108,6 +133,11 @@ func (pa *path) count(stamp, now instant) bool {
 		pa.rtt = pa.lastRTT
 	} else {
 		pa.rtt += (pa.lastRTT - pa.rtt) / 4
+	}
+	if pa.baseRTT == 0 || pa.lastRTT < pa.baseRTT {
+		pa.baseRTT = pa.lastRTT
+	} else {
+		pa.baseRTT += time.Duration(float64(pa.lastRTT-pa.baseRTT) * min(now-pa.replied, keepAlive).Seconds() / baseRise.Seconds())
 	}
 	pa.replied = now
 	pa.heard.Store(int64(now))
@@ -154,6 +184,17 @@ func (m *machine) dropPath(pa *path) {
 	}
 }
 
+// dropPathsBy drops every peer's path through one relay.
+func (m *machine) dropPathsBy(r route) {
+	for _, p := range m.peers {
+		if pa := p.find(r); pa != nil {
+			m.dropPath(pa)
+			m.wake(p)
+			p.search = search{}
+		}
+	}
+}
+
 // claimHop has data that comes by pa's hop pass for its peer's.
 func (m *machine) claimHop(pa *path) {
 	if old := m.byHop[pa.hop]; old != nil && old != pa {
@@ -177,7 +218,7 @@ func (m *machine) askedOn(p *peer, r route, boot uint64) *path {
 		question.Pass = nil // the asker knows us, and the reply must stay small
 		m.send(p, r, 0, wire.TypePing, question)
 	}
-	if r.relay != nil && !p.current.proven() {
+	if r.relayed() && !p.current.proven() {
 		m.useUnproven(p, pa)
 	}
 	return pa
@@ -203,6 +244,9 @@ func (m *machine) onPingBack(p *peer, r route, stamp instant, size int) {
 	} else if pa.tries < promotion { // it has answered, so it is worth a few more
 		pa.tries, pa.tried, pa.nextTry = probeTries, 0, 0
 	}
+	if m.now-pa.failed < falseAlarm || pa == p.current && p.check.overdue(stamp) {
+		p.shakyUntil = m.now + shakyLife
+	}
 	if pa == p.current {
 		p.markAlive(m.now)
 	}
@@ -219,6 +263,8 @@ func (m *machine) stepPaths(p *peer, a *alarm) {
 			gap := retryGap
 			if pa.direct() && pa.tried < promotion && !pa.proven() {
 				gap = burstGap
+			} else if pa == p.current && m.now < p.check.volleyEnds {
+				gap = urgentGap
 			}
 			pa.nextTry = a.in(gap)
 		}

@@ -39,9 +39,9 @@ func TestSilenceAfterAFault(t *testing.T) {
 	}{
 		"roam":          {func(w *world, a, _ *node) { a.host.Move(w.Router("cafe", simnet.Home).WithLAN("192.168.7.0/24")) }, 600 * time.Millisecond},
 		"peer roams":    {func(w *world, _, b *node) { b.host.Move(w.Router("cafe", simnet.Leaky)) }, 600 * time.Millisecond},
-		"renumber":      {func(_ *world, a, _ *node) { a.host.Router().Renumber() }, 1200 * time.Millisecond},
-		"peer renumber": {func(_ *world, _, b *node) { b.host.Router().Renumber() }, 1200 * time.Millisecond},
-		"cut":           {func(w *world, a, b *node) { w.Cut(a.host, b.host) }, 1200 * time.Millisecond},
+		"renumber":      {func(_ *world, a, _ *node) { a.host.Router().Renumber() }, 500 * time.Millisecond},
+		"peer renumber": {func(_ *world, _, b *node) { b.host.Router().Renumber() }, 500 * time.Millisecond},
+		"cut":           {func(w *world, a, b *node) { w.Cut(a.host, b.host) }, 500 * time.Millisecond},
 		"server":        {func(w *world, _, _ *node) { w.servers[0].stop() }, 60 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -35,6 +35,7 @@ type peer struct {
 
 	wantedUntil instant
 	lastMessage instant
+	shakyUntil  instant // a silent path gets full patience
 
 	paths   []*path
 	spares  []socketID
@@ -46,6 +47,7 @@ type peer struct {
 	lastSyn instant // the stamp of the peer's latest
 	check   check
 	search  search
+	detour  search // for a member to relay it
 	rounds  rounds
 	flow    flow
 
@@ -59,6 +61,7 @@ type flow struct {
 	watched atomic.Bool
 	// bulky is set by a datagram that not every path could carry whole.
 	bulky     atomic.Bool
+	moved     atomic.Uint64 // bytes, both ways
 	fragments fragments
 }
 
@@ -102,6 +105,7 @@ func (m *machine) forget(p *peer) {
 		m.dropPath(p.paths[0])
 	}
 	m.closeSpares(p)
+	m.trackRelay(p)
 	m.self.counters.Drop(tally.NoPath, len(p.waiting))
 	delete(m.peers, p.id)
 	delete(m.byTag, wire.TagOf(p.id))
@@ -109,14 +113,17 @@ func (m *machine) forget(p *peer) {
 	m.changed = append(m.changed, p)
 }
 
-// active reports whether we use p. Only then do we speak to it unasked.
-func (m *machine) active(p *peer) bool { return m.holds[p.id] > 0 || m.now < p.wantedUntil }
+// inUse reports whether we have business with p itself.
+func (m *machine) inUse(p *peer) bool { return m.holds[p.id] > 0 || m.now < p.wantedUntil }
+
+// active reports whether we use p, if only as a relay. Only then do we speak to it unasked.
+func (m *machine) active(p *peer) bool { return m.inUse(p) || m.now < m.enlistedUntil(p) }
 
 func (p *peer) uses(pa *path) bool { return pa == p.current || pa == p.syn.path }
 
 // want puts p to use for a while.
 func (m *machine) want(p *peer) {
-	if !m.active(p) {
+	if !m.inUse(p) {
 		p.search = search{}
 	}
 	m.wake(p)
@@ -194,12 +201,15 @@ func (m *machine) stepPeer(p *peer, a *alarm) {
 		return
 	}
 	a.due(p.wantedUntil)
+	a.due(m.enlistedUntil(p))
 	m.stepCheck(p, a)
 	m.stepSearch(p, a)
 	m.stepChoice(p, a)
+	m.stepDetour(p, a)
 	m.stepRounds(p, a)
 	m.stepPaths(p, a)
 	m.stepMTU(p, a)
+	m.trackRelay(p)
 	if len(p.waiting) > 0 {
 		if w, ok := m.wayTo(p); ok {
 			m.emit(release{w, p.waiting})

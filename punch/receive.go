@@ -42,6 +42,8 @@ type receiver struct {
 	path   *path
 	run    [][]byte
 	joined []*buffer // the datagrams of the run that came in pieces
+
+	transit transit
 }
 
 // receive reads conn until it is closed.
@@ -62,7 +64,8 @@ func (s *Socket) receive(socket socketID, conn underlay.Conn, size int) {
 			for datagram := range underlay.Datagrams(rest[:n], segment) {
 				r.sort(r.from, datagram)
 			}
-			if rest = rest[n:]; backlog == nil || len(r.run) == 0 || len(r.run) >= underlay.MaxSegments || len(rest) < underlay.ReadSize {
+			gathered := len(r.run) + len(r.transit.frames)
+			if rest = rest[n:]; backlog == nil || gathered == 0 || gathered >= underlay.MaxSegments || len(rest) < underlay.ReadSize {
 				break
 			}
 		}
@@ -85,6 +88,8 @@ func (r *receiver) sort(from hop, datagram []byte) {
 	switch kind := wire.Type(datagram[0]); {
 	case kind == wire.TypeRelay:
 		r.relayed(from, datagram)
+	case kind == wire.TypeForward:
+		r.forward(datagram)
 	case kind == wire.TypeHelloBack:
 		if back, ok := wire.ParseHelloBack(datagram); ok {
 			r.do(func(m *machine) { m.onHelloBack(back) })
@@ -117,19 +122,19 @@ func (r *receiver) relayed(from hop, frame []byte) {
 		return
 	}
 	control := isMessage(wire.Type(payload[0]))
-	if !control && (r.path != nil && r.path.relay != nil && wire.TagOf(r.path.peer.id) == tag || r.byCurrentPath(arrival{from, true, tag})) {
+	if !control && (r.path != nil && r.path.relayed() && wire.TagOf(r.path.peer.id) == tag || r.byCurrentPath(arrival{from, true, tag})) {
 		r.data(payload)
 		return
 	}
 	r.flush()
 	r.mu.RLock()
-	via, p := route{relay: r.machine.serverAt(from)}, r.machine.byTag[tag]
-	if via.relay != nil && p != nil && !control {
+	via, p := r.machine.relayAt(from), r.machine.byTag[tag]
+	if via.relayed() && p != nil && !control {
 		r.path = p.find(via)
 	}
 	r.mu.RUnlock()
 	switch {
-	case via.relay == nil, p == nil && !control:
+	case !via.relayed(), p == nil && !control:
 		r.drop(tally.UnknownSender)
 	case control:
 		r.message(via, payload)
@@ -173,8 +178,9 @@ func (r *receiver) drop(why tally.Reason) {
 }
 
 func (r *receiver) flush() {
+	r.passOn()
 	if len(r.run) > 0 {
-		r.config.Counters.Path(r.path.relay != nil).Rx.AddAll(r.run)
+		r.path.peer.flow.count(&r.config.Counters.Path(r.path.relayed()).Rx, r.run)
 		r.config.Deliver(r.path.peer.id, r.run)
 		r.path.heard.Store(int64(r.now()))
 		r.noteData(r.path.peer)
@@ -237,7 +243,7 @@ func (r *receiver) admit(via route, msg message, datagram []byte) (key [32]byte,
 		return key, false
 	}
 	limit := r.newcomers.direct
-	if via.relay != nil {
+	if via.relayed() {
 		limit = r.newcomers.relayed
 	}
 	if !limit.Allow() {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"tunneld/identity"
 )
 
 // A PathKind says how traffic reaches a peer.
@@ -24,9 +26,10 @@ type Path struct {
 	Kind     PathKind
 	Endpoint string // the peer's address, or the relay's
 	RTT      time.Duration
-	MTU      int    // the largest datagram that is sent whole; 0 until measured
-	Reason   string // why the path is not direct, and what would fix it
-	Cloned   bool   // two machines answer with the peer's key
+	MTU      int         // the largest datagram that is sent whole; 0 until measured
+	Reason   string      // why the path is not direct, and what would fix it
+	Via      identity.ID // the member that relays; zero for a server
+	Cloned   bool        // two machines answer with the peer's key
 }
 
 // An obstacle is why punching has not given a direct path.
@@ -66,22 +69,27 @@ func (m *machine) report(p *peer, port uint16) Path {
 		return Path{}
 	}
 	pa := p.current
-	if !pa.proven() {
+	if _, leads := m.wayTo(p); !pa.proven() || !leads && pa.member != nil {
 		return Path{Kind: Unreachable, Reason: m.whyUnreachable(p)}
 	}
 	out := Path{Kind: Direct, Endpoint: pa.addr.String(), RTT: pa.rtt, Cloned: m.cloned(p)}
 	if pa.mtu.known {
 		out.MTU = pa.mtu.size
 	}
+	if pa.relayed() {
+		out.Kind, out.Reason = Relay, p.rounds.obstacle.explain(port)
+	}
 	if pa.relay != nil {
-		out.Kind, out.Endpoint, out.Reason = Relay, pa.relay.address(), p.rounds.obstacle.explain(port)
+		out.Endpoint = pa.relay.address()
+	} else if pa.member != nil {
+		out.Endpoint, out.Via = pa.member.at.addr.String(), pa.member.id
 	}
 	return out
 }
 
 func (m *machine) whyUnreachable(p *peer) string {
 	switch {
-	case slices.ContainsFunc(m.servers, (*server).working):
+	case slices.ContainsFunc(m.servers, (*server).working), slices.ContainsFunc(m.relays, (*relayMember).reached):
 		return "it does not answer, even through the relay; check that tunneld is up there"
 	case len(m.servers) > 0:
 		return "no rendezvous answers, nor does it at any known address; check this machine's network, and the server"

@@ -13,7 +13,7 @@ import (
 // wait for a path: the latest few are kept until there is one. Datagrams that lie
 // end to end in one array take a direct path without being copied.
 func (s *Socket) Send(to identity.ID, datagrams [][]byte) {
-	w := s.ways.Load().to.Get(to)
+	w := s.ways.Load().to.Get(wire.TagOf(to))
 	if w == nil {
 		s.sendLater(to, datagrams)
 		return
@@ -25,7 +25,7 @@ func (s *Socket) Send(to identity.ID, datagrams [][]byte) {
 // Fit returns the size of the largest datagram, up to size, that Send takes to a peer
 // whole. It splits a larger one. If the path may carry more than is known, it is measured.
 func (s *Socket) Fit(peer identity.ID, size int) int {
-	w := s.ways.Load().to.Get(peer)
+	w := s.ways.Load().to.Get(wire.TagOf(peer))
 	if w == nil {
 		return min(size, safeSize-wire.RelayHeaderSize)
 	}
@@ -60,14 +60,12 @@ func (f *flow) noteSize(datagram int) {
 }
 
 func (s *Socket) write(w way, datagrams [][]byte) {
-	conn := s.sockets.get(w.hop.socket)
-	if conn == nil {
+	b := s.beginBatch(w)
+	if b == nil {
 		s.config.Counters.Drop(tally.NoPath, len(datagrams))
 		return
 	}
-	s.config.Counters.Path(w.relayed).Tx.AddAll(datagrams)
-	b := batches.Get().(*batch)
-	b.conn, b.way, b.counters = conn, w, s.config.Counters
+	w.peer.flow.count(&s.config.Counters.Path(w.relayed()).Tx, datagrams)
 	for _, d := range datagrams {
 		w.peer.flow.noteSize(len(d))
 		switch {
@@ -75,12 +73,37 @@ func (s *Socket) write(w way, datagrams [][]byte) {
 			s.config.Counters.Drop(tally.SendFailed, 1)
 		case len(d) > w.size:
 			b.split(d)
-		case w.relayed:
+		case w.relayed():
 			copy(b.frame(len(d)), d)
 		case len(d) > 0:
 			b.lend(d)
 		}
 	}
+	b.end()
+}
+
+// count adds datagrams to the peer's own figure, and to a total.
+func (f *flow) count(total *tally.Flow, datagrams [][]byte) {
+	bytes := 0
+	for _, d := range datagrams {
+		bytes += len(d)
+	}
+	f.moved.Add(uint64(bytes))
+	total.Add(len(datagrams), bytes)
+}
+
+// beginBatch returns nil if w's socket has closed.
+func (s *Socket) beginBatch(w way) *batch {
+	conn := s.sockets.get(w.hop.socket)
+	if conn == nil {
+		return nil
+	}
+	b := batches.Get().(*batch)
+	b.conn, b.way, b.counters = conn, w, s.config.Counters
+	return b
+}
+
+func (b *batch) end() {
 	b.flush()
 	b.conn, b.way, b.counters = nil, way{}, nil
 	batches.Put(b)
@@ -126,7 +149,7 @@ func (b *batch) lend(datagram []byte) {
 // frame returns room for a datagram, after the relay's header if it needs one.
 func (b *batch) frame(size int) []byte {
 	header := 0
-	if b.way.relayed {
+	if b.way.relayed() {
 		header = wire.RelayHeaderSize
 	}
 	b.makeRoom(header + size)
@@ -138,8 +161,9 @@ func (b *batch) frame(size int) []byte {
 		copy(b.buffer, b.frames)
 	}
 	b.frames, b.lent = b.buffer[:used+header+size], false
-	if b.way.relayed {
+	if b.way.relayed() {
 		wire.AppendRelayHeader(b.frames[:used], wire.TagOf(b.way.peer.id))
+		b.frames[used] = byte(b.way.header)
 	}
 	return b.frames[used+header:]
 }

@@ -18,6 +18,7 @@ import (
 	"tunneld/internal/base/cow"
 	"tunneld/internal/base/tally"
 	"tunneld/internal/machine/underlay"
+	"tunneld/internal/wire"
 )
 
 // newcomerRate is how many unknown senders a second are worth a key agreement.
@@ -40,6 +41,9 @@ type Config struct {
 	// Shun says whether a peer must not learn where we are. No path to it is sought, even if
 	// we ask for one, and its Pings and Offers are dropped.
 	Shun func(peer identity.ID) bool
+	// Relays says whether this node passes datagrams on from one peer to another. It is
+	// asked for each batch.
+	Relays func(from, to identity.ID) bool
 	// Deliver lends sealed packets and QUIC datagrams. It is for the layer above to
 	// prove whom they are from.
 	Deliver func(from identity.ID, datagrams [][]byte)
@@ -74,6 +78,7 @@ type Socket struct {
 	newcomers struct{ direct, relayed *rate.Limiter }
 	rechecked atomic.Int64 // an instant
 	ways      atomic.Pointer[ways]
+	toll      toll
 	moved     chan *peer // for machine.dataMoved
 
 	ctx    context.Context
@@ -109,7 +114,7 @@ func Listen(config Config) (*Socket, error) {
 			noSpray: config.NoSpray, hints: config.Hints, tunneled: config.Tunneled, counters: config.Counters,
 		}, seed),
 	}
-	s.ways.Store(&ways{new(cow.Map[identity.ID, *way]), new(cow.Map[arrival, *way])})
+	s.ways.Store(&ways{new(cow.Map[wire.Tag, *way]), new(cow.Map[arrival, *way])})
 	s.newcomers.direct = rate.NewLimiter(newcomerRate, newcomerRate)
 	s.newcomers.relayed = rate.NewLimiter(newcomerRate, newcomerRate)
 	s.ctx, s.cancel = context.WithCancel(context.Background())

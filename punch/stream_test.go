@@ -125,3 +125,13 @@ func TestABindingIsRenewedIfAClosedStreamMayHaveTakenIt(t *testing.T) {
 	answer(s.asked[len(s.asked)-1])
 	assert.Greater(t, s.nextHello-m.now, heartbeat/2)
 }
+
+func TestANodeThatHasNeverHadUDPDialsEarly(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.serveStreams()
+		host := w.Host("a", simnet.Home)
+		host.BlockUDP(true)
+		a := w.node(host)
+		assert.True(w.t, within(450*time.Millisecond, func() bool { return a.servers[0].Status().TCP }))
+	})
+}

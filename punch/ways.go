@@ -1,27 +1,28 @@
 package punch
 
 import (
-	"tunneld/identity"
 	"tunneld/internal/base/cow"
 	"tunneld/internal/wire"
 )
 
 // A way is what the data path needs of a peer's current path.
 type way struct {
-	peer    *peer
-	hop     hop
-	relayed bool
-	size    int   // the largest datagram that goes whole
-	back    *path // the one that the peer's data takes if it comes by hop; nil if unsure
+	peer   *peer
+	hop    hop
+	header wire.Type // of the frames that wrap its datagrams; 0 if it is direct
+	size   int       // the largest datagram that goes whole
+	back   *path     // the one that the peer's data takes if it comes by hop; nil if unsure
 }
+
+func (w *way) relayed() bool { return w.header != 0 }
 
 func (m *machine) wayTo(p *peer) (w way, ok bool) {
 	pa := p.current
 	if pa == nil {
 		return w, false
 	}
-	w = way{peer: p, relayed: pa.relay != nil, size: pa.mtu.size}
-	if w.hop, ok = pa.firstHop(); ok && m.serverAt(w.hop) == pa.relay && (w.relayed || m.byHop[w.hop] == pa) {
+	w = way{peer: p, header: pa.header(), size: pa.mtu.size}
+	if w.hop, ok = pa.firstHop(); ok && m.serverAt(w.hop) == pa.relay && (w.relayed() || m.byHop[w.hop] == pa) {
 		w.back = pa
 	}
 	return w, ok
@@ -35,7 +36,7 @@ type arrival struct {
 }
 
 func (w *way) arrival() arrival {
-	if w.relayed {
+	if w.relayed() {
 		return arrival{w.hop, true, wire.TagOf(w.peer.id)}
 	}
 	return arrival{hop: w.hop}
@@ -44,7 +45,7 @@ func (w *way) arrival() arrival {
 // ways are the current paths, which the data path reads without a lock. They are
 // replaced, not changed.
 type ways struct {
-	to   *cow.Map[identity.ID, *way]
+	to   *cow.Map[wire.Tag, *way]
 	from *cow.Map[arrival, *way]
 }
 
@@ -60,10 +61,10 @@ func (s *Socket) publish() {
 			next.from.Delete(was.arrival())
 		}
 		if p.published = w; w == nil {
-			next.to.Delete(p.id)
+			next.to.Delete(wire.TagOf(p.id))
 			return
 		}
-		if next.to.Put(p.id, w); w.back != nil {
+		if next.to.Put(wire.TagOf(p.id), w); w.back != nil {
 			next.from.Put(w.arrival(), w)
 		}
 	}

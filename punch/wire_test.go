@@ -118,7 +118,7 @@ func TestBatchesAndFragmentsKeepEveryDatagram(t *testing.T) {
 
 func TestSendIsBatchedAndDoesNotAllocate(t *testing.T) {
 	conn := new(recorder)
-	s, w := &Socket{config: Config{Counters: new(tally.Counters)}, sockets: sockets{main: conn}}, way{peer: new(peer), relayed: true, size: 1452}
+	s, w := &Socket{config: Config{Counters: new(tally.Counters)}, sockets: sockets{main: conn}}, way{peer: new(peer), header: wire.TypeRelay, size: 1452}
 	var datagrams [][]byte
 	for range 40 {
 		datagrams = append(datagrams, make([]byte, 1452))
