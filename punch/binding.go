@@ -134,6 +134,7 @@ func (s *server) nudge() { s.nextHello = min(s.nextHello, s.lastHello+nudgeGap) 
 func (s *server) hurry(moved bool) {
 	s.nextHello, s.nextLookup, s.nextDial, s.dialAt, s.dials = 0, 0, 0, 0, 0
 	s.udpWorked = false // another network may give out the same address
+	s.dialing = false   // a dial from the old one would hang
 	if s.byStream() && (moved || !s.working()) {
 		s.misses = streamMisses
 	} else {

@@ -135,3 +135,15 @@ func TestANodeThatHasNeverHadUDPDialsEarly(t *testing.T) {
 		assert.True(w.t, within(450*time.Millisecond, func() bool { return a.servers[0].Status().TCP }))
 	})
 }
+
+func TestAMoveDoesNotWaitForADialFromTheOldNetwork(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.serveStreams()
+		host := w.Host("a", simnet.Home)
+		host.BlockUDP(true)
+		a := w.node(host)
+		time.Sleep(firstHeadStart + 50*time.Millisecond)
+		host.Move(w.Router("cafe", simnet.Home))
+		assert.True(w.t, within(2*time.Second, func() bool { return a.servers[0].Status().TCP }))
+	})
+}
