@@ -71,7 +71,7 @@ func (a *app) release(ctx context.Context, dropExit bool, noDaemon error) (api.S
 	}
 	config := daemon.Config{StateDir: a.stateDir, Interface: defaultInterface, Machine: daemon.Machine{Kernel: daemon.SystemKernel}}
 	if exists(a.ephemeralDir()) {
-		config.StateDir = a.ephemeralDir()
+		config.StateDir, config.Ephemeral = a.ephemeralDir(), true
 	}
 	config.Machine = config.Machine.WithNames(config.StateDir, config.Interface)
 	if a.userspace {

@@ -114,6 +114,9 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer listener.Close()
+	if err := config.claimState(); err != nil {
+		return err
+	}
 	st, err := store.Open(config.StateDir)
 	if err != nil {
 		return err
@@ -131,6 +134,14 @@ func Run(ctx context.Context, config Config) error {
 		return os.RemoveAll(d.StateDir)
 	}
 	return err
+}
+
+// claimState guards an ephemeral daemon's folder, which may be in /tmp or /dev/shm.
+func (c Config) claimState() error {
+	if !c.Ephemeral {
+		return nil
+	}
+	return store.Claim(c.StateDir)
 }
 
 func (d *daemon) serve(ctx context.Context, listener *api.Listener) error {

@@ -136,6 +136,9 @@ func (d *daemon) forget() error {
 // up without one. It needs only config's StateDir and Machine, and fails with
 // [fs.ErrNotExist] if there is no state.
 func Release(ctx context.Context, config Config, dropExit bool) (report api.Status, err error) {
+	if err := config.claimState(); err != nil {
+		return report, err
+	}
 	st, err := store.OpenExisting(config.StateDir)
 	if err != nil {
 		return report, err
