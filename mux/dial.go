@@ -61,6 +61,14 @@ type dial struct {
 	err   error
 }
 
+// Dial begins a link to the peer, unless there is one, so that an Open that follows
+// has less to wait for. It does not block, and it is for Open to report a failure.
+func (m *Mux) Dial(id identity.ID) {
+	if id != m.self {
+		_, _, _ = m.linkOrDial(id)
+	}
+}
+
 // linkTo returns a link to the peer, dialling if there is none. The link may
 // not have been chosen yet: a stream's header can travel meanwhile.
 func (m *Mux) linkTo(ctx context.Context, id identity.ID) (*link, error) {

@@ -53,8 +53,7 @@ func TestABranchSendsToPeersAndTakesFromBothSides(t *testing.T) {
 func TestABusyBranchLeavesTheDeviceATurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := tunnelPair(t)
-		a.emit(1)
-		b.expect(1, time.Second)
+		warm(a, b)
 		busy := &testBranch{packet: []byte("for nobody")}
 		busy.left.Store(1 << 30)
 		a.SetBranch(busy)

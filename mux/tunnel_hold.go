@@ -24,6 +24,7 @@ type heldPacket struct {
 	offload.Frame
 	lane    uint8
 	expires time.Time
+	carrier *Stream // the last that it rode on, if any
 }
 
 // hold keeps a copy of f for a peer that has no keys. If they have come meanwhile,
@@ -37,11 +38,12 @@ func (t *Tunnel) hold(id identity.ID, lane uint8, f *offload.Frame) (*tunnelPeer
 	}
 	if t.heldBytes+len(f.Packet) <= maxHeldBytes {
 		if p = t.wakeLocked(id); p != nil && p.heldCount < maxHeldPackets {
-			held := heldPacket{*f, lane, time.Now().Add(maxHeldTime)}
+			held := heldPacket{Frame: *f, lane: lane, expires: time.Now().Add(maxHeldTime)}
 			held.Packet = slices.Clone(f.Packet)
 			p.held = append(p.held, held)
 			p.heldCount += f.Count()
 			t.heldBytes += len(f.Packet)
+			p.holding.Notify()
 			return nil, nil
 		}
 	}
@@ -59,11 +61,14 @@ func (t *Tunnel) release(p *tunnelPeer, keys *seal.Keys) {
 			return
 		}
 		for _, h := range held {
-			if t.stillOutbound(p.id, h.Packet) {
+			switch {
+			case !t.stillOutbound(p.id, h.Packet):
+				t.refuse(p.id, h.Packet)
+			case h.riding() && keys.Labelled():
+				t.counters.Tunnel.Tx.Add(1, h.Size())
+			default:
 				s.lane = h.lane
 				s.seal(p, keys, &h.Frame)
-			} else {
-				t.refuse(p.id, h.Packet)
 			}
 		}
 		s.flush()

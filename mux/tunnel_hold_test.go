@@ -33,7 +33,7 @@ func TestRunsForAnAbsentPeerLeaveRoomForOthers(t *testing.T) {
 func TestAFloodCannotKeepAPeerHeld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := tunnelPair(t)
-		next := uint32(1)
+		next := uint32(2)
 		a.divert.Store(new(func(d []byte) bool { // another packet comes while each is sent
 			if isSealed(d) && len(d) > seal.Overhead && next < maxHeldPackets {
 				a.hold(b.key.ID(), 0, &offload.Frame{Packet: numberedPacket(a.addr, b.addr, next)})
@@ -41,8 +41,9 @@ func TestAFloodCannotKeepAPeerHeld(t *testing.T) {
 			}
 			return false
 		}))
-		a.emit(0)
-		for i := range uint32(maxReleaseRounds) {
+		a.emit(0) // rides on the stream
+		a.emit(1)
+		for i := range uint32(1 + maxReleaseRounds) {
 			b.expect(i, time.Second)
 		}
 		b.expectNothing()

@@ -80,6 +80,8 @@ func (k *streamKeying) run() error {
 		var m pb.KeyExchange
 		switch err = proto.Unmarshal(message, &m); {
 		case err != nil:
+		case m.Packet != nil:
+			k.pairing.peer.takeFirst(m.Packet)
 		case m.Begin != nil:
 			if err = limit.Wait(k.pairing.ctx); err == nil {
 				err = k.answer(m.Begin)

@@ -18,21 +18,6 @@ import (
 	"tunneld/internal/wire/seal"
 )
 
-func TestTheFirstPacketTakesTwoAndAHalfRoundTrips(t *testing.T) {
-	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
-		start := time.Now()
-		a.emit(1)
-		b.expect(1, coldStart)
-		if !a.keys().Labelled() {
-			assert.Less(t, time.Since(start), 4*testRTT)
-			return
-		}
-		assert.InDelta(t, 2.5, float64(time.Since(start))/float64(testRTT), 0.1)
-		b.emit(2)
-		a.expect(2, testRTT*6/10)
-	})
-}
-
 // Every packet has the same bytes, so two ciphertexts would be equal if they shared a key and a nonce.
 func TestNoKeyAndNonceServeTwice(t *testing.T) {
 	eachWay(t, func(t *testing.T, a, b *tunnelNode) {
@@ -52,10 +37,12 @@ func TestNoKeyAndNonceServeTwice(t *testing.T) {
 			a.other, b.other = b, a
 			a.divert.Store(&watch)
 			b.divert.Store(&watch)
-			a.emit(0)
-			b.emit(0)
-			a.expect(0, time.Second)
-			b.expect(0, time.Second)
+			for range 2 { // the first may need no keys
+				a.emit(0)
+				b.emit(0)
+				a.expect(0, time.Second)
+				b.expect(0, time.Second)
+			}
 		}
 		bothAtOnce()
 		for range 3 { // a new pairing on the same link, whose exporter is the same

@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -125,8 +126,8 @@ func (pr *pairing) close() {
 	pr.helpers.Wait()
 }
 
-// open sends the offer and the first message of a handshake right behind the stream's
-// header, which saves two round trips. A node that speaks only version 1 ignores the latter.
+// open sends the offer, the first packet and the beginning of a handshake right behind
+// the stream's header. A node that speaks only version 1 heeds only the offer.
 func (pr *pairing) open(answers chan<- *offer) error {
 	ctx, cancel := context.WithTimeout(pr.ctx, offerTimeout)
 	defer cancel()
@@ -135,9 +136,7 @@ func (pr *pairing) open(answers chan<- *offer) error {
 	var failure error
 	s, err := t.mux.open(ctx, pr.peer.id, t.header, func(s *Stream) {
 		begun = &streamKeying{pairing: pr, stream: s}
-		if failure = pr.sendOffer(s); failure == nil {
-			failure = begun.begin()
-		}
+		failure = cmp.Or(pr.sendOffer(s), begun.sendFirst(0), begun.begin())
 	})
 	if err == nil { // a refusal says more than the write that it broke
 		err = failure
@@ -188,6 +187,9 @@ func (pr *pairing) adopt(o *offer) {
 		if o.begun == nil {
 			if err := pr.sendOffer(o.stream); err != nil {
 				return err
+			}
+			if o.version != wireGuardHeader.Version {
+				pr.help(stream.sendFirstBack)
 			}
 		}
 		return stream.run()

@@ -21,11 +21,12 @@ const maxWaitingOffers = 4
 
 // A tunnelPeer is a peer that is not idle: packets flow, or wait to.
 type tunnelPeer struct {
-	id     identity.ID
-	tunnel *Tunnel
-	number int         // spreads peers over the receivers
-	offers chan *offer // streams that the peer opened; sent under Tunnel.mu
-	wake   task.Signal // the keys are worn, or the routes have changed
+	id      identity.ID
+	tunnel  *Tunnel
+	number  int         // spreads peers over the receivers
+	offers  chan *offer // streams that the peer opened; sent under Tunnel.mu
+	wake    task.Signal // the keys are worn, or the routes have changed
+	holding task.Signal // a packet has been held
 
 	pairing     atomic.Pointer[pairing]   // nil between two
 	sending     atomic.Pointer[seal.Keys] // nil while packets are held
@@ -44,7 +45,10 @@ func (f *flag) set() {
 }
 
 func newTunnelPeer(t *Tunnel, id identity.ID, number int) *tunnelPeer {
-	p := &tunnelPeer{id: id, tunnel: t, number: number, offers: make(chan *offer, maxWaitingOffers), wake: task.NewSignal()}
+	p := &tunnelPeer{
+		id: id, tunnel: t, number: number,
+		offers: make(chan *offer, maxWaitingOffers), wake: task.NewSignal(), holding: task.NewSignal(),
+	}
 	p.traffic.Store(new(counters))
 	return p
 }
@@ -94,6 +98,10 @@ func (p *tunnelPeer) receivingKeys(index seal.Index) *seal.Keys {
 		return pr.receiving.find(index)
 	}
 	return nil
+}
+
+func (p *tunnelPeer) receiver(lane uint8) *receiver {
+	return p.tunnel.receivers[(p.number+int(lane))%len(p.tunnel.receivers)]
 }
 
 // takeHandshake borrows a datagram that is not a sealed packet.

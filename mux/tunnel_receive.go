@@ -38,7 +38,7 @@ func (t *Tunnel) deliver(from identity.ID, datagrams [][]byte) {
 		if !sealed {
 			p.takeHandshake(datagrams[0])
 		} else if keys := p.receivingKeys(address.Index); keys != nil {
-			t.receivers[(p.number+int(address.Lane))%len(t.receivers)].take(origin{p, keys}, datagrams[:n])
+			p.receiver(address.Lane).take(origin{p, keys}, datagrams[:n])
 		} else {
 			t.counters.Drop(tally.NoKeys, n)
 		}
@@ -48,7 +48,7 @@ func (t *Tunnel) deliver(from identity.ID, datagrams [][]byte) {
 // An origin is the peer that a datagram claims to be from, and the keys that can prove it.
 type origin struct {
 	peer *tunnelPeer
-	keys *seal.Keys
+	keys *seal.Keys // nil for a plain packet, which its stream has proved
 }
 
 // A receiver takes datagrams to the device:
@@ -111,15 +111,24 @@ func (r *receiver) open(from origin, datagram []byte) {
 		r.flush()
 		r.from = from.peer
 	}
-	packet, label, err := from.keys.Open(r.joiner.Space(len(datagram)-seal.Overhead), datagram)
-	if !r.joiner.Add(len(packet), label.Unsummed) && len(packet) > 0 {
-		r.counters.Drop(tally.BadPacket, 1)
+	if from.keys == nil {
+		r.join(append(r.joiner.Space(len(datagram)), datagram...), false)
+		return
 	}
+	packet, label, err := from.keys.Open(r.joiner.Space(len(datagram)-seal.Overhead), datagram)
+	r.join(packet, label.Unsummed)
 	if err != nil {
 		r.counters.Drop(reasonFor(err), 1)
 		return
 	}
 	r.opened += len(datagram)
+}
+
+// join takes a packet that lies in the joiner's Space.
+func (r *receiver) join(packet []byte, unsummed bool) {
+	if !r.joiner.Add(len(packet), unsummed) && len(packet) > 0 {
+		r.counters.Drop(tally.BadPacket, 1)
+	}
 }
 
 func reasonFor(err error) tally.Reason {

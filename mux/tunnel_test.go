@@ -44,12 +44,14 @@ func eachWay(t *testing.T, test func(t *testing.T, a, b *tunnelNode)) {
 	}
 }
 
+// warm leaves both nodes with keys.
 func warm(a, b *tunnelNode) {
 	a.t.Helper()
 	a.emit(0)
 	b.expect(0, coldStart)
 	b.emit(0)
 	a.expect(0, testRTT)
+	time.Sleep(testRTT)
 }
 
 func TestTunnelHoldsFirstPackets(t *testing.T) {

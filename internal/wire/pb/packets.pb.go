@@ -94,7 +94,9 @@ type KeyExchange struct {
 	Begin  []byte `protobuf:"bytes,1,opt,name=begin,proto3" json:"begin,omitempty"`
 	Answer []byte `protobuf:"bytes,2,opt,name=answer,proto3" json:"answer,omitempty"`
 	// The sender accepts packets under the keys of the last answer that it got.
-	Confirm       bool `protobuf:"varint,3,opt,name=confirm,proto3" json:"confirm,omitempty"`
+	Confirm bool `protobuf:"varint,3,opt,name=confirm,proto3" json:"confirm,omitempty"`
+	// An IP packet that did not wait for the first keys.
+	Packet        []byte `protobuf:"bytes,4,opt,name=packet,proto3" json:"packet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -150,6 +152,13 @@ func (x *KeyExchange) GetConfirm() bool {
 	return false
 }
 
+func (x *KeyExchange) GetPacket() []byte {
+	if x != nil {
+		return x.Packet
+	}
+	return nil
+}
+
 var File_internal_wire_pb_packets_proto protoreflect.FileDescriptor
 
 const file_internal_wire_pb_packets_proto_rawDesc = "" +
@@ -159,11 +168,12 @@ const file_internal_wire_pb_packets_proto_rawDesc = "" +
 	"\n" +
 	"public_key\x18\x01 \x01(\fR\tpublicKey\x12\x14\n" +
 	"\x05nonce\x18\x02 \x01(\x06R\x05nonce\x12\x16\n" +
-	"\x06trains\x18\x03 \x01(\bR\x06trains\"U\n" +
+	"\x06trains\x18\x03 \x01(\bR\x06trains\"m\n" +
 	"\vKeyExchange\x12\x14\n" +
 	"\x05begin\x18\x01 \x01(\fR\x05begin\x12\x16\n" +
 	"\x06answer\x18\x02 \x01(\fR\x06answer\x12\x18\n" +
-	"\aconfirm\x18\x03 \x01(\bR\aconfirmB\x1aZ\x18tunneld/internal/wire/pbb\x06proto3"
+	"\aconfirm\x18\x03 \x01(\bR\aconfirm\x12\x16\n" +
+	"\x06packet\x18\x04 \x01(\fR\x06packetB\x1aZ\x18tunneld/internal/wire/pbb\x06proto3"
 
 var (
 	file_internal_wire_pb_packets_proto_rawDescOnce sync.Once
