@@ -142,8 +142,11 @@ func (s *server) address() string {
 	return ""
 }
 
-func (e rebound) perform(*Socket) {
+func (e rebound) perform(s *Socket) {
 	srv := e.server.conn
+	s.mu.RLock()
+	binding := wire.Binding{Number: e.binding, Features: e.server.features}
+	s.mu.RUnlock()
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	if srv.binding != nil {
@@ -151,7 +154,7 @@ func (e rebound) perform(*Socket) {
 		srv.binding = nil
 	}
 	if e.binding != 0 {
-		srv.binding, srv.unbind = context.WithCancel(srv.ctx)
+		srv.binding, srv.unbind = context.WithCancel(wire.WithBinding(srv.ctx, binding))
 		srv.dialErr = nil
 	}
 	close(srv.changed)

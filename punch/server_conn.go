@@ -41,8 +41,8 @@ func (in *inbox) deliver(datagram []byte) {
 	}
 }
 
-// ReadFrom returns the next QUIC datagram from the server. One goroutine reads
-// at a time.
+// ReadFrom returns the next note or QUIC datagram from the server. One goroutine
+// reads at a time.
 func (srv *Server) ReadFrom(b []byte) (int, net.Addr, error) {
 	for {
 		var expired <-chan time.Time

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/quic-go/quic-go"
 	"golang.org/x/time/rate"
 
 	"tunneld/identity"
@@ -59,14 +58,14 @@ type binding struct {
 	cancel   context.CancelFunc
 	redials  *rate.Limiter
 	requests *rate.Limiter
+	notes    mailbox
 
 	route       route
 	former      route // the stream that it last left, if any
 	heard       time.Time
-	deadline    time.Time  // for a binding that is not a member's
-	pending     *source    // charged until the binding first registers
-	conn        *quic.Conn // the latest
-	hangUp      context.CancelFunc
+	deadline    time.Time          // for a binding that is not a member's
+	pending     *source            // charged until the binding first registers
+	hangUp      context.CancelFunc // ends its latest connection
 	participant *participant
 }
 
@@ -175,6 +174,7 @@ func (t *bindings) open(n *node, run *boot, source *source, now time.Time) {
 		redials: redialPace.limiter(), requests: requestPace.limiter(),
 		deadline: now.Add(registerGrace), pending: source,
 	}
+	b.notes.in, b.notes.out = newNoteKey(n.key, b.number, nodeNotePurpose), newNoteKey(n.key, b.number, serverNotePurpose)
 	b.ctx, b.cancel = context.WithCancel(t.ctx)
 	run.binding, run.challenge = b, 0
 	t.byNumber[b.number] = b
@@ -185,7 +185,7 @@ func (t *bindings) open(n *node, run *boot, source *source, now time.Time) {
 		if first, _ := n.running(); first == b {
 			before.participant.dismiss(errCloned)
 		} else {
-			before.participant.wake.Notify()
+			before.participant.notify()
 		}
 	}
 }
@@ -226,7 +226,7 @@ func (t *bindings) end(b *binding) {
 	delete(t.byFormer, b.former)
 	delete(t.byNumber, b.number)
 	if survivor, _ := b.node.running(); survivor != nil && survivor.participant != nil {
-		survivor.participant.wake.Notify()
+		survivor.participant.notify()
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"tunneld/identity"
 	"tunneld/internal/base/task"
 	"tunneld/internal/session/roster"
+	"tunneld/internal/wire"
 	"tunneld/internal/wire/pb"
 )
 
@@ -82,6 +83,9 @@ type Presence struct {
 // A Client keeps a node registered with one server.
 type Client struct {
 	config    ClientConfig
+	helloKey  func() ([32]byte, error)
+	notes     atomic.Pointer[noteLine] // of the latest binding
+	packets   *quicSocket
 	transport *quic.Transport
 	published task.Signal
 	replyWait replyWait
@@ -96,8 +100,8 @@ type Client struct {
 
 // A state is a Client's standing with its server.
 type state struct {
-	conn    *quic.Conn // while registered
-	err     error      // otherwise
+	line    *line // while registered
+	err     error // otherwise
 	cloned  bool
 	admins  []identity.ID
 	changed chan struct{} // closed when the state is replaced
@@ -114,14 +118,40 @@ func Dial(config ClientConfig) *Client {
 		done:      make(chan struct{}),
 		state:     state{err: ErrNotRegistered, changed: make(chan struct{})},
 	}
-	c.transport = &quic.Transport{Conn: carrierConn{PacketConn: config.Carrier, replyWait: &c.replyWait}}
+	c.helloKey = sync.OnceValues(func() ([32]byte, error) { return config.Key.Agree(wire.HelloPurpose, config.Server.ID) })
+	c.packets = newQUICSocket(func(_ uint64, packet []byte) { c.transmit(packet) }, queuedAtClient)
+	c.transport = &quic.Transport{Conn: c.packets}
+	var reading sync.WaitGroup
 	c.close = sync.OnceValue(func() error {
+		defer reading.Wait()
 		c.stop()
 		<-c.done
-		return errors.Join(config.Carrier.Close(), c.transport.Close())
+		return errors.Join(config.Carrier.Close(), c.packets.Close(), c.transport.Close())
 	})
+	reading.Go(c.read)
 	go c.run(ctx)
 	return c
+}
+
+// read parts the server's notes from its QUIC.
+func (c *Client) read() {
+	buffer := make([]byte, maxQUICPacket)
+	for {
+		n, _, err := c.config.Carrier.ReadFrom(buffer)
+		if err != nil {
+			return
+		}
+		c.replyWait.heard()
+		if n == 0 || wire.Type(buffer[0]) != wire.TypeNote {
+			c.packets.deliver(0, buffer[:n])
+		} else if notes := c.notes.Load(); notes != nil {
+			notes.receive(buffer[:n])
+		}
+	}
+}
+
+func (c *Client) transmit(datagram []byte) {
+	_, _ = c.config.Carrier.WriteTo(datagram, virtualAddr(0)) // an error is a lost datagram
 }
 
 // Close tells the server that the node is going offline, and closes the Carrier.
@@ -214,49 +244,12 @@ func (c *Client) ask(ctx context.Context, request *pb.RendezvousRequest) (*pb.Re
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	reply := new(pb.RendezvousReply)
-	x, err := begin(ctx, now.conn, request)
-	if err == nil {
-		err = readMessage(x, reply, maxReply)
+	n := now.line.ask(ctx, request)
+	if n.err != nil {
+		return nil, fmt.Errorf("the rendezvous did not answer: %w", cmp.Or(ctx.Err(), plain(n.err)))
 	}
-	if err != nil {
-		return nil, fmt.Errorf("the rendezvous did not answer: %w", cmp.Or(ctx.Err(), plain(err)))
-	}
-	if refusal := reply.GetRefusal(); refusal != nil {
+	if refusal := n.reply.GetRefusal(); refusal != nil {
 		return nil, Refusal(refusal.Code)
 	}
-	return reply, nil
+	return n.reply, nil
 }
-
-// begin sends a request on a new stream, which lives until ctx ends.
-func begin(ctx context.Context, conn *quic.Conn, request *pb.RendezvousRequest) (exchange, error) {
-	stream, err := conn.OpenStreamSync(ctx)
-	if err != nil {
-		return exchange{}, err
-	}
-	x := exchange{stream}
-	context.AfterFunc(ctx, x.abort)
-	return x, x.send(request)
-}
-
-// A carrierConn shows QUIC a server that never moves and a write that never
-// fails, since any error would end the connection.
-type carrierConn struct {
-	net.PacketConn
-	noBuffers
-	replyWait *replyWait
-}
-
-func (c carrierConn) ReadFrom(b []byte) (int, net.Addr, error) {
-	n, _, err := c.PacketConn.ReadFrom(b)
-	c.replyWait.heard()
-	return n, virtualAddr(0), err
-}
-
-func (c carrierConn) WriteTo(b []byte, to net.Addr) (int, error) {
-	_, _ = c.PacketConn.WriteTo(b, to)
-	return len(b), nil
-}
-
-func (carrierConn) LocalAddr() net.Addr             { return virtualAddr(0) }
-func (carrierConn) SetReadDeadline(time.Time) error { return nil }

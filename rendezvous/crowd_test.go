@@ -16,7 +16,7 @@ import (
 )
 
 func TestStoppedServerIsNotSoughtByAllAtOnce(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulateWith(t, 0, func(w *world) {
 		const size, online = 400, 30
 		var keys []identity.Key
 		for range size {
@@ -45,7 +45,7 @@ func TestStoppedServerIsNotSoughtByAllAtOnce(t *testing.T) {
 		}
 		w.server.Close()
 		assert.Less(w, seekingAfter(2*firstRetry), online*2/3)
-		assert.Equal(w, online, seekingAfter(size*scatterPerMember))
+		assert.Equal(w, online, seekingAfter(size*scatterPerHandshake))
 	})
 }
 
@@ -67,7 +67,7 @@ func TestAChangeReachesACrowdInTurns(t *testing.T) {
 		w.net.Tap(func(d simnet.Datagram) {
 			mu.Lock()
 			defer mu.Unlock()
-			if d.From.Port() == w.server.Port() && wire.Type(d.Payload[0]).QUIC() && len(d.Payload) > 100 {
+			if d.From.Port() == w.server.Port() && isRequest(d.Payload) && len(d.Payload) > 100 {
 				sent[time.Now()]++
 			}
 		})

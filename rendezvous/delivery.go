@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/quic-go/quic-go"
+
+	"tunneld/internal/wire/pb"
 )
 
 // deliveryGap is how long a feed waits for a sign that its node has the news.
@@ -27,4 +29,23 @@ func (c *deliveryCheck) settled() bool {
 	now := c.conn.ConnectionStats()
 	return now.PacketsSent == c.before.PacketsSent ||
 		now.PacketsReceived > c.before.PacketsReceived && now.PacketsLost == c.before.PacketsLost
+}
+
+// await reports whether there is more to tell. Meanwhile it follows up what was told
+// with empty replies, which nodes ignore.
+func (c *deliveryCheck) await(x exchange, wake <-chan struct{}) (more bool, err error) {
+	for err == nil {
+		select {
+		case _, current := <-wake:
+			return current, nil
+		case <-x.Context().Done():
+			return false, nil
+		case <-c.due:
+			if !c.settled() {
+				c.begin()
+				err = writeMessage(x, new(pb.RendezvousReply))
+			}
+		}
+	}
+	return false, err
 }

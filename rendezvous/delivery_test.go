@@ -20,7 +20,7 @@ func TestAWakeWithNoNewsKeepsALostUpdateFollowedUp(t *testing.T) {
 			w.admit(identity.NewKey())
 			w.publish(host)
 			time.Sleep(3*deliveryGap + 100*time.Millisecond) // QUIC now waits longer than a check does
-			w.locked(func() { w.server.sessions[w.session].participants[wire.TagOf(key.ID())].wake.Notify() })
+			w.locked(func() { w.server.sessions[w.session].participants[wire.TagOf(key.ID())].notify() })
 			time.Sleep(outage)
 
 			m.machine.BlockUDP(false)

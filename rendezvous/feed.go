@@ -9,83 +9,118 @@ import (
 	"tunneld/internal/wire/pb"
 )
 
-// A change goes to announceBatch members at a time. Sent to thousands at once, it
-// would keep the server from their acknowledgements until QUIC had resent it to
-// each, and from Hellos until nodes took it for dead.
+// A change goes out in batches of announceBatch datagrams. Sent to thousands at once, it
+// would keep the server from their acknowledgements until it had been repeated to
+// each, and from Hellos until nodes took the server for dead.
 const (
 	announceBatch = 64
 	announceGap   = 4 * time.Millisecond
 )
 
-// announce wakes the feeds of the session's outdated participants, until there are none.
+// announce tells the session's outdated participants, until there are none.
 func (s *Server) announce(session *session) {
-	for s.wakeSome(session) && task.Sleep(s.bindings.ctx, announceGap) {
-		runtime.Gosched() // behind the work that is waiting, so a slow server goes slower
+	for cost, began := 0, time.Now(); ; {
+		feed, ok := s.nextOutdated(session)
+		if !ok {
+			return
+		}
+		if cost >= announceBatch {
+			if !task.Sleep(s.bindings.ctx, announceGap-time.Since(began)) {
+				return
+			}
+			runtime.Gosched() // behind the work that is waiting, so a slow server goes slower
+			cost, began = 0, time.Now()
+		}
+		if feed == nil {
+			cost++
+		} else {
+			cost += feed.push()
+		}
 	}
 }
 
-// wakeSome reports whether any participants are left.
-func (s *Server) wakeSome(session *session) bool {
+// nextOutdated wakes the next participant's stream, and returns its feed of notes.
+// It may lack either.
+func (s *Server) nextOutdated(session *session) (_ *noteFeed, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n := min(announceBatch, len(session.outdated))
-	for _, pt := range session.outdated[:n] {
-		pt.outdated = false
-		pt.wake.Notify()
+	if len(session.outdated) == 0 {
+		session.outdated, session.announcing = nil, false
+		return nil, false
 	}
-	clear(session.outdated[:n])
-	session.outdated = session.outdated[n:]
-	session.announcing = len(session.outdated) > 0
-	return session.announcing
+	pt := session.outdated[0]
+	session.outdated, pt.outdated = session.outdated[1:], false
+	pt.wake.Notify()
+	return pt.binding.notes.feed, true
 }
 
-// feed confirms the registration and keeps the node up to date, until the participant
-// is dismissed, the stream ends or a newer feed takes over.
-func (r *registration) feed(pt *participant, wake <-chan struct{}) error {
-	var told *pb.SessionInfo
+// progress is what a node has been told.
+type progress struct {
+	head roster.Head // that it has once it has read everything
+	fork *fork
+	info *pb.SessionInfo
+}
+
+// feed reports on a stream until the participant is dismissed, the stream ends or
+// a newer one takes over.
+func (r *registration) feed(x exchange, pt *participant) error {
+	wake := task.NewSignal()
+	r.server.mu.Lock()
+	if pt.wake != nil {
+		close(pt.wake)
+	}
+	pt.wake = wake
+	r.server.mu.Unlock()
+
 	var check deliveryCheck
 	for {
-		r.server.mu.RLock()
-		e, diverged, ended := r.session.roster, r.session.fork, pt.ended
-		_, cloned := r.binding.node.running()
-		next := deliveryCheck{conn: r.binding.conn}
-		admin, admins := pt.admin, r.adminsToTell(told)
-		r.server.mu.RUnlock()
-		if ended != nil {
-			return ended
-		}
+		before, next := r.progress, deliveryCheck{conn: x.conn}
 		next.begin()
-		oldHead, oldFork, oldInfo := r.sent, r.sentFork, told
-		if err := r.tell(e); err != nil {
+		if err := r.report(pt); err != nil {
 			return err
 		}
-		if admin {
-			if err := r.tellFork(e, diverged); err != nil {
-				return err
-			}
-		}
-		if told == nil || told.Cloned != cloned {
-			told = &pb.SessionInfo{Session: r.session.id[:], Cloned: cloned, Admins: admins, Level: uint32(roster.MaxLevel)}
-			if r.holder {
-				told.Head = encodeHead(e.Roster)
-			}
-			if err := r.send(&pb.RendezvousReply{Kind: &pb.RendezvousReply_SessionInfo{SessionInfo: told}}); err != nil {
-				return err
-			}
-		}
-		if !r.sent.Equal(oldHead) || r.sentFork != oldFork || told != oldInfo {
+		if !r.head.Equal(before.head) || r.fork != before.fork || r.info != before.info {
 			check = next // otherwise nothing was sent, and the last news may still be lost
 		}
-		if more, err := r.await(wake, &check); !more {
+		if more, err := check.await(x, wake); !more {
 			return err
 		}
 	}
+}
+
+// report confirms the registration and writes what is new since, or returns why the
+// participant was dismissed.
+func (r *registration) report(pt *participant) error {
+	r.server.mu.RLock()
+	e, diverged, ended := r.session.roster, r.session.fork, pt.ended
+	_, cloned := r.binding.node.running()
+	admin, admins := pt.admin, r.adminsToTell()
+	r.server.mu.RUnlock()
+	if ended != nil {
+		return ended
+	}
+	if err := r.tell(e); err != nil {
+		return err
+	}
+	if admin {
+		if err := r.tellFork(e, diverged); err != nil {
+			return err
+		}
+	}
+	if r.info != nil && r.info.Cloned == cloned {
+		return nil
+	}
+	r.info = &pb.SessionInfo{Session: r.session.id[:], Cloned: cloned, Admins: admins, Level: uint32(roster.MaxLevel)}
+	if r.holder {
+		r.info.Head = encodeHead(e.Roster)
+	}
+	return writeMessage(r.out, &pb.RendezvousReply{Kind: &pb.RendezvousReply_SessionInfo{SessionInfo: r.info}})
 }
 
 // adminsToTell lists for a joiner the admins that may admit it. The caller holds Server.mu.
-func (r *registration) adminsToTell(told *pb.SessionInfo) (ids [][]byte) {
-	if r.holder || told != nil {
-		return told.GetAdmins()
+func (r *registration) adminsToTell() (ids [][]byte) {
+	if r.holder || r.info != nil {
+		return r.info.GetAdmins()
 	}
 	for _, admin := range r.session.onlineAdmins() {
 		ids = append(ids, admin.binding.node.id[:])
@@ -93,44 +128,25 @@ func (r *registration) adminsToTell(told *pb.SessionInfo) (ids [][]byte) {
 	return ids
 }
 
-// await reports whether there is more to tell. Meanwhile it follows up what was told
-// with empty replies, which nodes ignore.
-func (r *registration) await(wake <-chan struct{}, c *deliveryCheck) (more bool, err error) {
-	for err == nil {
-		select {
-		case _, current := <-wake:
-			return current, nil
-		case <-r.Context().Done():
-			return false, nil
-		case <-c.due:
-			if !c.settled() {
-				c.begin()
-				err = r.send(new(pb.RendezvousReply))
-			}
-		}
-	}
-	return false, err
-}
-
 // tell sends what the node lacks of e. A node without a roster gets its first
 // from the host, never from here.
 func (r *registration) tell(e *cachedRoster) error {
-	if !r.holder || r.sent.Covers(e.Head()) {
+	if !r.holder || r.head.Covers(e.Head()) {
 		return nil
 	}
-	update := e.since(r.sent)
-	r.sent = e.Head()
+	update := e.since(r.head)
+	r.head = e.Head()
 	return r.sendUpdate(e, update)
 }
 
 func (r *registration) tellFork(e *cachedRoster, f *fork) error {
-	if f == nil || f == r.sentFork {
+	if f == nil || f == r.fork {
 		return nil
 	}
-	r.sentFork = f
+	r.fork = f
 	return r.sendUpdate(e, f.update)
 }
 
 func (r *registration) sendUpdate(e *cachedRoster, update roster.Update) error {
-	return r.sendRoster(&pb.RendezvousReply{Kind: &pb.RendezvousReply_Roster{Roster: parcelOf(e.Roster, update)}}, update)
+	return writeRoster(r.out, &pb.RendezvousReply{Kind: &pb.RendezvousReply_Roster{Roster: parcelOf(e.Roster, update)}}, update)
 }

@@ -4,235 +4,118 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/quic-go/quic-go"
-
 	"tunneld/identity"
-	"tunneld/internal/base/task"
 	"tunneld/internal/session/roster"
 	"tunneld/internal/wire/pb"
 )
 
-const (
-	firstRetry   = 200 * time.Millisecond
-	slowestRetry = registerGrace / 2 // soon enough to keep the binding
-	lastingRetry = time.Minute
-	// redialSpread scatters the nodes that a restarted server binds together.
-	redialSpread     = 250 * time.Millisecond
-	scatterPerMember = 5 * time.Millisecond
-)
-
-var (
-	errWrongServer = errors.New("the rendezvous does not hold the key that its locator names")
-	errOutdated    = errors.New("the registration is out of date")
-)
-
-// A backoff doubles its waits, and draws each from the upper half of its range.
-type backoff struct{ limit time.Duration }
-
-func (b *backoff) after(err error) time.Duration {
-	b.limit = min(max(2*b.limit, firstRetry), slowestRetry)
-	if refusal, ok := errors.AsType[Refusal](err); ok && refusal.lasting() {
-		b.limit = lastingRetry
-	}
-	return b.limit/2 + rand.N(b.limit/2)
-}
-
-// plain returns what a user should read for err: never a server's own text.
-func plain(err error) error {
-	if refusal, ok := errors.AsType[Refusal](err); ok {
-		return refusal
-	}
-	if failure, ok := errors.AsType[*quic.TransportError](err); ok && failure.ErrorCode == quic.ConnectionRefused {
-		return errBusy
-	}
-	if errors.Is(err, errWrongServer) {
-		return errWrongServer
-	}
-	return ErrNotRegistered
-}
-
-func (c *Client) run(ctx context.Context) {
-	defer close(c.done)
-	defer c.set(state{err: net.ErrClosed})
-	for {
-		bound, err := c.config.Carrier.Await(ctx)
-		if err != nil {
-			if !task.Sleep(ctx, slowestRetry) {
-				return
-			}
-			continue
-		}
-		for ctx.Err() == nil && bound.Err() == nil {
-			c.hold(ctx, bound)
-		}
-		if !task.Sleep(ctx, rand.N(redialSpread)) {
-			return
-		}
-	}
-}
-
-// hold keeps a connection until its binding ends or it stalls.
-func (c *Client) hold(client, bound context.Context) {
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	ctx, cancel := context.WithCancel(client)
-	defer cancel()
-	defer context.AfterFunc(bound, cancel)()
-	c.replyWait.begin()
-	watching.Go(func() {
-		c.awaitStall(ctx)
-		cancel()
-	})
-	var retry backoff
-	for {
-		c.replyWait.begin()
-		conn, err := c.transport.Dial(ctx, virtualAddr(0), c.config.Key.TLS(c.checkServer, alpn), quicConfig(-1, 2<<20))
-		if err == nil {
-			err = c.converse(ctx, conn, &retry)
-			_ = conn.CloseWithError(closeCode(client), "")
-		}
-		if !timedOut(err) {
-			c.replyWait.end()
-		}
-		c.fail(err)
-		if !task.Sleep(ctx, retry.after(err)) || saidGoodbye(err) && !c.awaitSuccessor(ctx) {
-			return
-		}
-	}
-}
-
-// awaitSuccessor follows a server's goodbye, and reports whether ctx still lives.
-// The binding went with the server, so a handshake must wait for the next. Every
-// member was told in the same moment, so they scatter before they ask for one.
-func (c *Client) awaitSuccessor(ctx context.Context) bool {
-	if r := c.config.Roster(); r != nil && !task.Sleep(ctx, rand.N(time.Duration(r.Len())*scatterPerMember)) {
-		return false
-	}
-	c.config.Carrier.Recheck()
-	return task.Sleep(ctx, lastingRetry)
-}
-
-func (c *Client) checkServer(id identity.ID) error {
-	if id != c.config.Server.ID {
-		return errWrongServer
-	}
-	return nil
-}
-
-func (c *Client) fail(err error) {
-	c.config.Log.Debug("not registered with the rendezvous", "err", err)
-	c.set(state{err: plain(err)})
-}
-
-// converse registers on conn whenever there is cause, until conn is of no use.
-func (c *Client) converse(ctx context.Context, conn *quic.Conn, retry *backoff) error {
-	for {
-		f := follower{Client: c, conn: conn, offered: c.config.Roster(), private: c.private()}
-		c.replyWait.begin()
-		err := f.follow(ctx)
-		c.replyWait.end()
-		refusal, refused := errors.AsType[Refusal](err)
-		switch {
-		case errors.Is(err, errOutdated):
-			*retry = backoff{}
-			continue
-		case !refused && f.registered:
-			*retry = backoff{}
-			return err
-		case !refused, refusal.lasting():
-			return err
-		}
-		c.fail(err)
-		select {
-		case <-time.After(retry.after(err)):
-		case <-c.published:
-		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
-			return err
-		}
-	}
-}
-
-func (c *Client) private() []netip.AddrPort {
-	if c.config.Private == nil {
-		return nil
-	}
-	return c.config.Private()
-}
-
 // A follower is the node's side of one registration.
 type follower struct {
 	*Client
-	conn       *quic.Conn
+	line       *line
 	offered    *roster.Roster
 	private    []netip.AddrPort
-	serverHead roster.Head
+	serverHead roster.Head // as last heard, or zero
 	registered bool
 	gap        <-chan time.Time // set when an update did not apply
 	gapDue     time.Time
 }
 
-// news is a reply, with the update that it announced.
-type news struct {
-	reply  *pb.RendezvousReply
-	update roster.Update
-	err    error
-}
-
 // follow registers, and acts on replies until the registration ends.
 func (f *follower) follow(ctx context.Context) error {
+	f.offered, f.private = f.config.Roster(), f.Client.private()
+	var upload *pb.NodeNote_Upload
+	if f.offered != nil && !f.serverHead.IsZero() && !f.serverHead.Covers(f.offered.Head()) {
+		upload = f.uploadSince(f.serverHead) // unasked, which saves a round trip
+	}
+	err := f.followNotes(ctx, upload)
+	for errors.Is(err, errWanted) {
+		err = f.followNotes(ctx, f.uploadSince(f.serverHead))
+	}
+	if !errors.Is(err, errTooLarge) {
+		return err
+	}
+	f.replyWait.begin()
+	*f = follower{Client: f.Client, line: f.line, offered: f.config.Roster(), private: f.Client.private()}
+	return f.followStream(ctx)
+}
+
+func (f *follower) uploadSince(since roster.Head) *pb.NodeNote_Upload {
+	head, _ := since.MarshalBinary()
+	return &pb.NodeNote_Upload{Since: head, Update: f.offered.Since(since)}
+}
+
+// followNotes returns errWanted if the server asks for what the node has beyond serverHead.
+func (f *follower) followNotes(ctx context.Context, upload *pb.NodeNote_Upload) error {
+	x, err := f.line.notes.begin(&pb.NodeNote{Request: f.request(), Upload: upload})
+	if err != nil {
+		return err
+	}
+	defer x.close()
+	return f.heed(ctx, x.replies, func() error { return errWanted }, nil)
+}
+
+func (f *follower) followStream(ctx context.Context) error {
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	overdue := time.AfterFunc(uploadTimeout, cancel)
-	defer overdue.Stop()
-
-	x, err := begin(ctx, f.conn, f.request())
+	x, err := f.line.begin(ctx, f.request())
 	if err != nil {
 		return err
 	}
-	replies := make(chan news)
+	replies := make(chan []news)
 	reading.Go(func() { readNews(ctx, x, replies) })
+	var review <-chan time.Time
+	if f.line.notes != nil {
+		review = time.Tick(idleConnection)
+	}
+	return f.heed(ctx, replies, func() error { return f.upload(x) }, review)
+}
+
+// heed acts on replies. At each review it ends a registration that notes could keep.
+func (f *follower) heed(ctx context.Context, replies <-chan []news, upload func() error, review <-chan time.Time) error {
+	overdue := time.After(uploadTimeout)
 	var published <-chan struct{} // heeded once registered
 	for {
 		select {
-		case n := <-replies:
-			if err := f.handle(x, n); err != nil {
-				return err
+		case all := <-replies:
+			for _, n := range all {
+				if err := f.handle(n, upload); err != nil {
+					return err
+				}
 			}
 			if f.registered {
-				overdue.Stop()
-				published = f.published
+				overdue, published = nil, f.published
 			}
 		case <-published:
 			if f.outdated() {
 				return errOutdated
 			}
+		case <-review:
+			if f.registered && f.even() && fits(&pb.NodeNote{Request: f.request()}) {
+				return errOutdated
+			}
 		case <-f.gap:
 			return errOutdated
+		case <-overdue:
+			return ErrNotRegistered
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-func readNews(ctx context.Context, x exchange, out chan<- news) {
+func readNews(ctx context.Context, x exchange, out chan<- []news) {
 	for {
-		n := news{reply: new(pb.RendezvousReply)}
-		n.err = readMessage(x, n.reply, maxRequest)
-		if parcel := n.reply.GetRoster(); n.err == nil && parcel != nil {
-			n.update, n.err = readSized(x, parcel.Size, maxUpdate)
-		}
+		n := readReply(x, maxRequest)
 		select {
-		case out <- n:
+		case out <- []news{n}:
 		case <-ctx.Done():
 			return
 		}
@@ -262,7 +145,7 @@ func (f *follower) request() *pb.RendezvousRequest {
 	return &pb.RendezvousRequest{Kind: &pb.RendezvousRequest_JoinSession{JoinSession: r}}
 }
 
-func (f *follower) handle(x exchange, n news) (err error) {
+func (f *follower) handle(n news, upload func() error) (err error) {
 	if n.err != nil {
 		return n.err
 	}
@@ -271,7 +154,10 @@ func (f *follower) handle(x exchange, n news) (err error) {
 		f.noteLevel(kind.Refusal.GetLevel())
 		return Refusal(kind.Refusal.GetCode())
 	case *pb.RendezvousReply_Wanted:
-		return f.upload(x, kind.Wanted)
+		if f.serverHead, err = decodeHead(kind.Wanted.GetSince()); err != nil || f.offered == nil {
+			return errors.Join(errBadRequest, err)
+		}
+		return upload()
 	case *pb.RendezvousReply_Roster:
 		f.apply(n.update)
 		f.serverHead, err = decodeHead(kind.Roster.GetHead())
@@ -279,7 +165,7 @@ func (f *follower) handle(x exchange, n news) (err error) {
 		f.registered = true
 		f.noteLevel(kind.SessionInfo.GetLevel())
 		f.replyWait.end()
-		f.set(state{conn: f.conn, cloned: kind.SessionInfo.GetCloned(), admins: decodeAdmins(kind.SessionInfo.GetAdmins())})
+		f.set(state{line: f.line, cloned: kind.SessionInfo.GetCloned(), admins: decodeAdmins(kind.SessionInfo.GetAdmins())})
 		f.serverHead, err = decodeHead(kind.SessionInfo.GetHead())
 	}
 	return err
@@ -287,13 +173,10 @@ func (f *follower) handle(x exchange, n news) (err error) {
 
 // upload sends the roster as it was offered. If it has changed since, Publish
 // follows.
-func (f *follower) upload(x exchange, wanted *pb.RosterWanted) error {
-	since, err := decodeHead(wanted.GetSince())
-	if err != nil || f.offered == nil {
-		return errors.Join(errBadRequest, err)
-	}
-	update := f.offered.Since(since)
-	return x.sendRoster(parcelOf(f.offered, update), update)
+func (f *follower) upload(x exchange) error {
+	_ = x.SetWriteDeadline(time.Now().Add(uploadTimeout))
+	update := f.offered.Since(f.serverHead)
+	return writeRoster(x, parcelOf(f.offered, update), update)
 }
 
 // apply hands an update to the node. Later ones build on it, so after a failure
@@ -323,6 +206,12 @@ func (f *follower) outdated() bool {
 	return f.offered == nil ||
 		current != f.offered && !f.serverHead.Covers(current.Head()) ||
 		!slices.Equal(f.private, f.Client.private())
+}
+
+// even reports whether neither end has anything for the other.
+func (f *follower) even() bool {
+	current := f.config.Roster()
+	return current == nil || current.Head().Equal(f.serverHead)
 }
 
 func decodeAdmins(list [][]byte) (ids []identity.ID) {

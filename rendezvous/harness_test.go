@@ -27,20 +27,27 @@ import (
 // A world is a server and one session, whose host is not yet started.
 type world struct {
 	*testing.T
-	net     *simnet.Net
-	config  ServerConfig
-	server  *Server
-	addr    netip.AddrPort
-	hostKey identity.Key
-	session identity.Session
-	entry   roster.Server
-	invite  invite.Invite
-	roster  *roster.Roster // the host's latest
+	net      *simnet.Net
+	config   ServerConfig
+	server   *Server
+	addr     netip.AddrPort
+	hostKey  identity.Key
+	session  identity.Session
+	entry    roster.Server
+	invite   invite.Invite
+	roster   *roster.Roster // the host's latest
+	features wire.Features  // that the nodes started from now on know
 }
 
+// simulate runs a test with nodes that send notes, and again with nodes that have only QUIC.
 func simulate(t *testing.T, test func(*world)) {
+	t.Run("notes", func(t *testing.T) { simulateWith(t, wire.FeatureNotes, test) })
+	t.Run("quic", func(t *testing.T) { simulateWith(t, 0, test) })
+}
+
+func simulateWith(t *testing.T, features wire.Features, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, net: simnet.New(1), hostKey: identity.NewKey()}
+		w := &world{T: t, net: simnet.New(1), hostKey: identity.NewKey(), features: features}
 		machine := w.net.Host("server", simnet.Public)
 		w.config = ServerConfig{Key: identity.NewKey(), Network: machine, Port: DefaultPort, OtherPort: DefaultOtherPort}
 		w.addr = netip.AddrPortFrom(machine.Addr(), DefaultPort)
@@ -170,6 +177,7 @@ type carrier struct {
 	id             identity.ID
 	key            [32]byte
 	boot           uint64
+	features       wire.Features // those that the node knows
 	seq            atomic.Uint64
 	backs          chan wire.HelloBack
 	quic, frames   chan []byte
@@ -183,7 +191,7 @@ type carrier struct {
 
 func (w *world) newCarrier(key identity.Key) *carrier {
 	c := &carrier{
-		machine: w.net.Host(key.ID().Short(), simnet.Cone), server: w.addr, id: key.ID(), boot: rand.Uint64(),
+		machine: w.net.Host(key.ID().Short(), simnet.Cone), server: w.addr, id: key.ID(), boot: rand.Uint64(), features: w.features,
 		backs: make(chan wire.HelloBack, 16), quic: make(chan []byte, 256), frames: make(chan []byte, 4096),
 		bound: make(chan context.Context), mended: make(chan struct{}, 1), recheck: task.NewSignal(),
 	}
@@ -208,7 +216,7 @@ func (c *carrier) read() {
 		for d := range underlay.Datagrams(buffer[:n], segment) {
 			if back, ok := wire.ParseHelloBack(d); ok {
 				offer(c.backs, back)
-			} else if wire.Type(d[0]).QUIC() {
+			} else if isRequest(d) {
 				offer(c.quic, bytes.Clone(d))
 			} else {
 				offer(c.frames, bytes.Clone(d))
@@ -216,6 +224,9 @@ func (c *carrier) read() {
 		}
 	}
 }
+
+// isRequest reports whether d belongs to a request or its replies.
+func isRequest(d []byte) bool { return wire.Type(d[0]).QUIC() || wire.Type(d[0]) == wire.TypeNote }
 
 func offer[T any](c chan T, value T) {
 	select {
@@ -259,7 +270,7 @@ func (c *carrier) run() {
 			}
 			if back.Binding != number {
 				lose()
-				bound, cancel := context.WithCancel(c.ctx)
+				bound, cancel := context.WithCancel(wire.WithBinding(c.ctx, wire.Binding{Number: back.Binding, Features: back.Features & c.features}))
 				number, lose = back.Binding, cancel
 				select {
 				case c.bound <- bound:

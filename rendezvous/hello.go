@@ -49,7 +49,7 @@ func (s *Server) answerHello(datagram []byte, from route, crossed sender) {
 		return
 	}
 	now := time.Now()
-	back := wire.HelloBack{Nonce: hello.Nonce, Observed: wire.AddrOf(from.addr), OtherPort: s.other.Port()}
+	back := wire.HelloBack{Nonce: hello.Nonce, Observed: wire.AddrOf(from.addr), OtherPort: s.other.Port(), Features: wire.FeatureNotes}
 	cl := claim{addr: from.addr, node: hello.Node}
 
 	s.mu.RLock()

@@ -27,7 +27,7 @@ func TestHelloReflectsWithoutState(t *testing.T) {
 		for flags, port := range map[wire.HelloFlags]uint16{0: DefaultPort, wire.HelloCrossed: DefaultOtherPort} {
 			back := c.say(wire.Hello{Flags: flags, Nonce: 7})
 			observed := wire.AddrOf(netip.AddrPortFrom(c.machine.PublicAddr(), 6107))
-			assert.Equal(w, wire.HelloBack{Nonce: 7, Observed: observed, Cookie: back.Cookie, OtherPort: DefaultOtherPort}, back)
+			assert.Equal(w, wire.HelloBack{Nonce: 7, Observed: observed, Cookie: back.Cookie, OtherPort: DefaultOtherPort, Features: wire.FeatureNotes}, back)
 			assert.Equal(w, port, fromPort)
 		}
 		nodes, _, _ := w.tables()
@@ -99,13 +99,13 @@ func TestMovingKeepsBindingAndConnection(t *testing.T) {
 	simulate(t, func(w *world) {
 		key := w.admit(identity.NewKey())
 		host, m := w.host(), w.member(key)
-		conn := m.current().conn
+		conn := m.current().line.conn
 		m.machine.Move(w.net.Router("cafe", simnet.Home))
 		assert.False(w, w.reaches(m, host), "its new address is not bound yet")
 		time.Sleep(wire.HelloInterval)
 		assert.True(w, w.reaches(host, m))
 		assert.Len(w, w.presence(m), 2)
-		assert.Same(w, conn, m.current().conn)
+		assert.Same(w, conn, m.current().line.conn)
 	})
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 func TestAMemberBelowTheLevelIsRefusedInWordsThatItHas(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulateWith(t, 0, func(w *world) {
 		key := w.admit(identity.NewKey())
 		host, member := w.host(), w.member(key)
 		assert.EqualValues(w, roster.MaxLevel, member.Level())

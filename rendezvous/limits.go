@@ -34,6 +34,9 @@ const (
 	maxUploads          = 4  // at once, from nodes that are not yet known as members
 	maxCachedUpdates    = 8  // for one version of a roster
 	maxRemovals         = 4
+	maxParts            = 32  // notes in one message
+	maxUnanswered       = 8   // messages to one node whose acknowledgement would count
+	maxNotedPresence    = 200 // entries of a list that goes by note
 )
 
 // Times.
@@ -56,11 +59,14 @@ type rateLimit struct {
 
 func (p rateLimit) limiter() *rate.Limiter { return rate.NewLimiter(p.rate, p.burst) }
 
-// New nodes are bound more slowly than they may shake hands, so a crowd waits at
-// the Hello, where a refusal costs neither end any cryptography. At that pace
-// a crowd takes about half a core.
+// handshakeCost is what a new node's handshake counts for, in key agreements. So a crowd
+// that needs QUIC is bound more slowly than it may shake hands, and waits at the Hello,
+// where a refusal costs neither end any cryptography.
+const handshakeCost = 11
+
+// At these paces a crowd of either kind takes less than a core.
 var (
-	agreementPace       = rateLimit{250, 250}
+	agreementPace       = rateLimit{3000, 500}
 	sourceAgreementPace = rateLimit{50, 200}
 	handshakePace       = rateLimit{500, 500}
 	redialPace          = rateLimit{1, 4}               // handshakes of one binding

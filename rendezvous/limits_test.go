@@ -35,7 +35,7 @@ func (w *world) bindNumber(n int, boot uint64) bool {
 }
 
 func TestHalfOpenBindingsAreBoundedAndHoldUpNoMember(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulateWith(t, wire.FeatureNotes, func(w *world) {
 		key := w.admit(identity.NewKey())
 		host, m := w.host(), w.member(key)
 		w.locked(func() {
@@ -52,7 +52,7 @@ func TestHalfOpenBindingsAreBoundedAndHoldUpNoMember(t *testing.T) {
 }
 
 func TestWhatIsKeptAgainstReplaysIsBounded(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulateWith(t, wire.FeatureNotes, func(w *world) {
 		w.locked(func() {
 			table := &w.server.bindings
 			for boot := range uint64(2 * maxBoots) {
@@ -69,7 +69,7 @@ func TestWhatIsKeptAgainstReplaysIsBounded(t *testing.T) {
 }
 
 func TestKeyAgreementsArePaced(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulateWith(t, wire.FeatureNotes, func(w *world) {
 		id := identity.NewKey().ID()
 		agreed := func(tries int, from func(int) netip.Addr) (count int) {
 			for n := range tries {
@@ -86,7 +86,7 @@ func TestKeyAgreementsArePaced(t *testing.T) {
 }
 
 func TestHandshakesArePaced(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulateWith(t, wire.FeatureNotes, func(w *world) {
 		allowed := 0
 		for n := range handshakePace.burst {
 			var b *binding
@@ -108,7 +108,7 @@ func TestHandshakesArePaced(t *testing.T) {
 }
 
 func TestRequestsArePacedAndBounded(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulateWith(t, 0, func(w *world) {
 		w.net.SetLatency(time.Microsecond)
 		host, began := w.host(), time.Now()
 		for range requestPace.burst + 2*int(requestPace.rate) {
@@ -118,7 +118,7 @@ func TestRequestsArePacedAndBounded(t *testing.T) {
 
 		time.Sleep(time.Second)
 		opened := 1 // the registration
-		for _, err := host.current().conn.OpenStream(); err == nil; _, err = host.current().conn.OpenStream() {
+		for _, err := host.current().line.conn.OpenStream(); err == nil; _, err = host.current().line.conn.OpenStream() {
 			opened++
 		}
 		assert.Equal(w, maxStreams, opened)
@@ -146,7 +146,7 @@ func TestSessionsAreBounded(t *testing.T) {
 }
 
 func TestMembersAreBoundedOverAllRosters(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulateWith(t, wire.FeatureNotes, func(w *world) {
 		const size = 64
 		for w.roster.Len() < size {
 			w.admit(identity.NewKey())
@@ -169,7 +169,7 @@ func TestVisitorsAreBoundedOverAllInvites(t *testing.T) {
 }
 
 func TestStrangersUploadsAreBounded(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulateWith(t, wire.FeatureNotes, func(w *world) {
 		for n := range maxUploads + 1 {
 			r := registration{server: w.server, session: &session{turn: make(chan struct{}, 1)}}
 			done, err := r.awaitTurn(w.Context(), false)
@@ -197,9 +197,9 @@ func FuzzRequests(f *testing.F) {
 		f.Add(seed.Bytes())
 	}
 	f.Fuzz(func(t *testing.T, request []byte) {
-		simulate(t, func(w *world) {
+		simulateWith(t, 0, func(w *world) {
 			host := w.host()
-			stream, err := host.current().conn.OpenStream()
+			stream, err := host.current().line.conn.OpenStream()
 			require.NoError(w, err)
 			_, _ = stream.Write(request) // it may be refused half way
 			_ = stream.Close()
@@ -210,7 +210,7 @@ func FuzzRequests(f *testing.F) {
 }
 
 func TestPacketsWaitingForQUICAreBounded(t *testing.T) {
-	s := &Server{packets: newQUICSocket(nil), counters: new(tally.Counters), bindings: bindings{byRoute: map[route]*binding{{}: {}}}}
+	s := &Server{packets: newQUICSocket(nil, queuedPackets), counters: new(tally.Counters), bindings: bindings{byRoute: map[route]*binding{{}: {}}}}
 	s.deliverQUIC(make([]byte, maxQUICPacket+1), route{})
 	assert.Empty(t, s.packets.queue)
 	for range queuedPackets + 1 {

@@ -37,7 +37,7 @@ func closeCode(life context.Context) quic.ApplicationErrorCode {
 
 func saidGoodbye(err error) bool {
 	closed, ok := errors.AsType[*quic.ApplicationError](err)
-	return ok && closed.Remote && closed.ErrorCode == codeGoodbye
+	return ok && closed.Remote && closed.ErrorCode == codeGoodbye || errors.Is(err, errGoodbye)
 }
 
 // quicConfig leaves liveness to the Hellos: an idle connection sends nothing.
@@ -62,22 +62,9 @@ func (noBuffers) SetReadBuffer(int) error  { return nil }
 func (noBuffers) SetWriteBuffer(int) error { return nil }
 
 // An exchange is the stream of one request and all that follows from it.
-type exchange struct{ *quic.Stream }
-
-func (x exchange) send(m proto.Message) error { return writeMessage(x, m) }
-
-// sendRoster sends m, which announces update, and then update. A small update
-// shares a packet with m. A large one is not copied, so that any number of streams
-// can share it.
-func (x exchange) sendRoster(m proto.Message, update roster.Update) error {
-	first := min(len(update), packetSize)
-	var b bytes.Buffer
-	if err := writeMessage(&b, m); err != nil {
-		return err
-	}
-	b.Write(update[:first])
-	_, err := (&net.Buffers{b.Bytes(), update[first:]}).WriteTo(x)
-	return err
+type exchange struct {
+	*quic.Stream
+	conn *quic.Conn
 }
 
 // abort ends both directions, and fails any call that is blocked on them.
@@ -92,6 +79,36 @@ func writeMessage(w io.Writer, m proto.Message) error {
 		_, err = w.Write(b)
 	}
 	return err
+}
+
+// writeRoster writes m, which announces update, and then update. A small update
+// shares a packet with m. A large one is not copied, so that any number of streams
+// can share it.
+func writeRoster(w io.Writer, m proto.Message, update roster.Update) error {
+	first := min(len(update), packetSize)
+	var b bytes.Buffer
+	if err := writeMessage(&b, m); err != nil {
+		return err
+	}
+	b.Write(update[:first])
+	_, err := (&net.Buffers{b.Bytes(), update[first:]}).WriteTo(w)
+	return err
+}
+
+// news is a reply, with the update that it announced.
+type news struct {
+	reply  *pb.RendezvousReply
+	update roster.Update
+	err    error
+}
+
+func readReply(r io.Reader, limit uint64) news {
+	n := news{reply: new(pb.RendezvousReply)}
+	n.err = readMessage(r, n.reply, limit)
+	if parcel := n.reply.GetRoster(); n.err == nil && parcel != nil {
+		n.update, n.err = readSized(r, parcel.Size, maxUpdate)
+	}
+	return n
 }
 
 // readMessage reads one message and not a byte more.

@@ -11,13 +11,14 @@ import (
 )
 
 const (
-	maxQUICPacket = 1500
-	queuedPackets = 2048
+	maxQUICPacket  = 1500
+	queuedPackets  = 2048 // at a server
+	queuedAtClient = 256
 )
 
-// A quicSocket is the socket of the server's QUIC. Its addresses stand for
-// bindings, so QUIC never sees a node move. It has no deadlines: close it
-// before its transport.
+// A quicSocket is the socket of either end's QUIC. Its addresses stand for bindings,
+// so QUIC never sees a node move, and its writes never fail, since any error would
+// end a connection. It has no deadlines: close it before its transport.
 type quicSocket struct {
 	noBuffers
 	send   func(number uint64, packet []byte)
@@ -31,9 +32,9 @@ type inbound struct {
 	packet []byte
 }
 
-func newQUICSocket(send func(number uint64, packet []byte)) *quicSocket {
+func newQUICSocket(send func(number uint64, packet []byte), queue int) *quicSocket {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &quicSocket{send: send, queue: make(chan inbound, queuedPackets), closed: ctx.Done(), close: cancel}
+	return &quicSocket{send: send, queue: make(chan inbound, queue), closed: ctx.Done(), close: cancel}
 }
 
 func virtualAddr(number uint64) net.Addr {
@@ -44,6 +45,16 @@ func virtualAddr(number uint64) net.Addr {
 }
 
 func numberOf(addr net.Addr) uint64 { return binary.BigEndian.Uint64(addr.(*net.UDPAddr).IP[8:]) }
+
+// deliver reports whether there was room for packet, which it borrows.
+func (w *quicSocket) deliver(number uint64, packet []byte) bool {
+	select {
+	case w.queue <- inbound{number, bytes.Clone(packet)}:
+		return true
+	default:
+		return false
+	}
+}
 
 func (w *quicSocket) ReadFrom(b []byte) (int, net.Addr, error) {
 	select {
@@ -82,9 +93,7 @@ func (s *Server) deliverQUIC(packet []byte, from route) {
 		s.counters.Drop(tally.BadFrame, 1)
 		return
 	}
-	select {
-	case s.packets.queue <- inbound{b.number, bytes.Clone(packet)}:
-	default:
+	if !s.packets.deliver(b.number, packet) {
 		s.counters.Drop(tally.QueueFull, 1)
 	}
 }

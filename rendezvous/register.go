@@ -1,59 +1,82 @@
 package rendezvous
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"sync"
 	"time"
 
 	"tunneld/identity"
-	"tunneld/internal/base/task"
 	"tunneld/internal/session/invite"
 	"tunneld/internal/session/roster"
 	"tunneld/internal/wire/pb"
 )
 
-// A registration is the server's side of one HostSession or JoinSession. It
-// evens out the two rosters, admits the node, and then feeds it each update. Each
-// has its own goroutine, so a slow node holds up nobody.
+// A registration is the server's side of one HostSession or JoinSession, by either
+// carrier. It evens out the two rosters, admits the node, and then reports each change.
 type registration struct {
-	exchange
 	server  *Server
 	binding *binding
 	request *pb.Registration
+	hosting bool
 	session *session
-	// holder is whether the node has a roster, stated the head that it gave, and
-	// sent the head that it will have once it has read the stream.
-	holder       bool
-	stated, sent roster.Head
-	sentFork     *fork
+	holder  bool        // the node has a roster
+	stated  roster.Head // the head that it gave
+	out     io.Writer   // takes the replies
+	progress
 }
 
-func (s *Server) register(ctx context.Context, b *binding, x exchange, request *pb.Registration, hosting bool) error {
-	head, err := decodeHead(request.GetHead())
-	if err != nil || len(request.GetSession()) != len(identity.Session{}) {
-		return errBadRequest
+// A fetch brings the server what it lacks of the node's roster.
+type fetch func(ctx context.Context, member bool) error
+
+// registrationOf returns nil for a request of another kind.
+func registrationOf(request *pb.RendezvousRequest) *pb.Registration {
+	return cmp.Or(request.GetHostSession(), request.GetJoinSession())
+}
+
+func (s *Server) newRegistration(b *binding, request *pb.RendezvousRequest, out io.Writer) (*registration, error) {
+	r := &registration{server: s, binding: b, request: registrationOf(request), hosting: request.GetHostSession() != nil, out: out}
+	head, err := decodeHead(r.request.GetHead())
+	if err != nil || len(r.request.GetSession()) != len(identity.Session{}) {
+		return nil, errBadRequest
 	}
-	r := &registration{exchange: x, server: s, binding: b, request: request, holder: len(request.Head) > 0, stated: head, sent: head}
-	if err := r.findSession(hosting); err != nil {
+	r.holder, r.stated, r.head = len(r.request.Head) > 0, head, head
+	return r, r.findSession()
+}
+
+// registerByStream has a goroutine for as long as the stream lasts, so a slow node holds up nobody.
+func (s *Server) registerByStream(ctx context.Context, b *binding, x exchange, request *pb.RendezvousRequest) error {
+	r, err := s.newRegistration(b, request, x)
+	if err != nil {
 		return err
 	}
-	err = r.run(ctx, hosting)
+	pt, err := r.admit(ctx, func(ctx context.Context, member bool) error { return r.upload(ctx, x, member) })
+	if err == nil {
+		err = r.feed(x, pt)
+	}
+	return r.end(err)
+}
+
+// end tells a node that is turned away what it may still know, and returns the error to refuse it with.
+func (r *registration) end(err error) error {
+	s := r.server
 	if r.tooOldFor(s.rosterOf(r.session)) {
 		return r.turnAway(err)
 	}
 	if errors.Is(err, ErrRemoved) {
 		s.mu.RLock()
-		removal := r.session.removalOf(b.node.id)
+		removal := r.session.removalOf(r.binding.node.id)
 		s.mu.RUnlock()
 		return errors.Join(r.tell(removal), err)
 	}
 	return err
 }
 
-func (r *registration) findSession(hosting bool) (err error) {
+func (r *registration) findSession() (err error) {
 	s, id, node := r.server, identity.Session(r.request.Session), r.binding.node
-	if hosting && (!r.holder || identity.SessionOf(node.id) != id) {
+	if r.hosting && (!r.holder || identity.SessionOf(node.id) != id) {
 		return errBadRequest
 	}
 	granted := s.granted(id, r.request.Grant)
@@ -68,7 +91,7 @@ func (r *registration) findSession(hosting bool) (err error) {
 	case r.holder && granted:
 		r.session, err = s.openSession(id)
 		return err
-	case r.holder && (hosting || r.session == nil || !r.session.roster.has(node.id)):
+	case r.holder && (r.hosting || r.session == nil || !r.session.roster.has(node.id)):
 		return errWrongToken
 	case r.session == nil || r.session.roster == nil:
 		return errUnknownSession
@@ -76,22 +99,18 @@ func (r *registration) findSession(hosting bool) (err error) {
 	return nil
 }
 
-func (r *registration) run(ctx context.Context, hosting bool) error {
+func (r *registration) admit(ctx context.Context, fetch fetch) (*participant, error) {
 	if r.holder && !r.tooOldFor(r.server.rosterOf(r.session)) {
-		if err := r.reconcile(ctx, hosting); err != nil {
-			return err
+		if err := r.reconcile(ctx, fetch); err != nil {
+			return nil, err
 		}
 	}
-	pt, wake, err := r.enter()
-	if err != nil {
-		return err
-	}
-	return r.feed(pt, wake)
+	return r.enter()
 }
 
 // reconcile gives each side what only the other has. The node is told first,
 // because its upload may replace the very entries that it lacks.
-func (r *registration) reconcile(ctx context.Context, hosting bool) error {
+func (r *registration) reconcile(ctx context.Context, fetch fetch) error {
 	id, before := r.binding.node.id, r.server.rosterOf(r.session)
 	// A member that a thief has removed may be the one that brings the recovery.
 	if before != nil && before.Removed(id) && (before.Level() == roster.Level1 || !r.ahead(before)) {
@@ -105,14 +124,7 @@ func (r *registration) reconcile(ctx context.Context, hosting bool) error {
 	if !r.ahead(before) {
 		return nil
 	}
-	if !hosting {
-		done, err := r.awaitTurn(ctx, before.has(id))
-		if err != nil {
-			return err
-		}
-		defer done()
-	}
-	err := r.upload()
+	err := fetch(ctx, before.has(id))
 	if errors.Is(err, errBadRoster) && before != nil && (before.has(id) || before.Removed(id)) {
 		return nil // on a fork, or with a damaged copy, it is what it was
 	}
@@ -150,23 +162,34 @@ func (r *registration) awaitTurn(ctx context.Context, member bool) (func(), erro
 	}
 }
 
-// upload asks the node for what the server still lacks.
-func (r *registration) upload() error {
-	s, wanted := r.server, new(pb.RosterWanted)
-	before := s.rosterOf(r.session)
-	if !r.ahead(before) {
-		return nil
-	}
+func (r *registration) askFor(before *cachedRoster) error {
+	wanted := new(pb.RosterWanted)
 	if before != nil {
 		wanted.Since = encodeHead(before.Roster)
 	}
-	_ = r.SetDeadline(time.Now().Add(requestTimeout))
-	defer func() { _ = r.SetDeadline(time.Time{}) }()
-	if err := r.send(&pb.RendezvousReply{Kind: &pb.RendezvousReply_Wanted{Wanted: wanted}}); err != nil {
+	return writeMessage(r.out, &pb.RendezvousReply{Kind: &pb.RendezvousReply_Wanted{Wanted: wanted}})
+}
+
+// upload asks the node, in its turn, for what the server still lacks.
+func (r *registration) upload(ctx context.Context, x exchange, member bool) error {
+	if !r.hosting {
+		done, err := r.awaitTurn(ctx, member)
+		if err != nil {
+			return err
+		}
+		defer done()
+	}
+	s, before := r.server, r.server.rosterOf(r.session)
+	if !r.ahead(before) {
+		return nil
+	}
+	_ = x.SetDeadline(time.Now().Add(requestTimeout))
+	defer func() { _ = x.SetDeadline(time.Time{}) }()
+	if err := r.askFor(before); err != nil {
 		return err
 	}
 	var parcel pb.RosterParcel
-	if err := readMessage(r, &parcel, maxRequest); err != nil {
+	if err := readMessage(x, &parcel, maxRequest); err != nil {
 		return err
 	}
 	if parcel.Size > maxUpdate {
@@ -175,15 +198,18 @@ func (r *registration) upload() error {
 	s.mu.Lock()
 	r.binding.extend(uploadTimeout)
 	s.mu.Unlock()
-	_ = r.SetDeadline(time.Now().Add(uploadTimeout))
-	update, err := readSized(r, parcel.Size, maxUpdate)
-	if err != nil || len(update) == 0 {
+	_ = x.SetDeadline(time.Now().Add(uploadTimeout))
+	update, err := readSized(x, parcel.Size, maxUpdate)
+	if err != nil {
 		return err
 	}
 	return r.merge(update)
 }
 
 func (r *registration) merge(update roster.Update) error {
+	if len(update) == 0 {
+		return nil
+	}
 	s, session, id := r.server, r.session, r.binding.node.id
 	err := s.merge(session, update)
 
@@ -191,20 +217,20 @@ func (r *registration) merge(update roster.Update) error {
 	defer s.mu.Unlock()
 	switch e := session.roster; {
 	case err == nil && e.Head().Covers(r.stated):
-		r.sent = r.stated
+		r.head = r.stated
 	case errors.Is(err, roster.ErrDiverged) && e.Role(id) == roster.RoleFull:
-		r.sent = roster.Head{} // a copy of its disk has signed too, and it must merge that
+		r.head = roster.Head{} // a copy of its disk has signed too, and it must merge that
 	case errors.Is(err, roster.ErrDiverged) && e.has(id):
 		session.fork = &fork{r.stated, update}
 		for _, admin := range session.onlineAdmins() {
-			admin.wake.Notify()
+			admin.notify()
 		}
 	}
 	return err
 }
 
-// enter admits the node, or renews its place and takes over from its last feed.
-func (r *registration) enter() (*participant, task.Signal, error) {
+// enter admits the node, or renews its place.
+func (r *registration) enter() (*participant, error) {
 	s, b := r.server, r.binding
 	inviteKey, passErr := identity.ID{}, error(errNotMember)
 	if !r.holder {
@@ -214,24 +240,21 @@ func (r *registration) enter() (*participant, task.Signal, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if first, _ := b.node.running(); first != b {
-		return nil, nil, errCloned
+		return nil, errCloned
 	}
 	if s.sessions[r.session.id] != r.session || r.session.roster == nil {
-		return nil, nil, errUnknownSession
+		return nil, errUnknownSession
 	}
 	v, err := r.standing(inviteKey, passErr == nil)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	pt := r.session.participantFor(b, v)
 	if pt.member() {
 		s.bindings.settle(b)
 	}
-	if pt.wake != nil {
-		close(pt.wake)
-	}
-	pt.level, pt.private, pt.wake = r.level(), decodeAddrs(r.request.Private), task.NewSignal()
-	return pt, pt.wake, nil
+	pt.level, pt.private = r.level(), decodeAddrs(r.request.Private)
+	return pt, nil
 }
 
 // standing returns nil for a member, and else the visit that the node may make.

@@ -3,6 +3,8 @@ package rendezvous
 import (
 	"context"
 	"errors"
+	"io"
+	"math"
 	"net"
 	"time"
 
@@ -30,8 +32,12 @@ func (s *Server) bindingAt(addr net.Addr) *binding {
 
 // allowHandshake refuses a connection before it costs any cryptography.
 func (s *Server) allowHandshake(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
-	if b := s.bindingAt(client.RemoteAddr); b == nil || !b.redials.Allow() || !s.handshakes.Allow() {
+	b := s.bindingAt(client.RemoteAddr)
+	if b == nil || !b.redials.Allow() || !s.handshakes.Allow() {
 		return nil, errBusy
+	}
+	if noted := b.notes.serial.Load() > 0; !noted && s.agreements.Tokens() > -float64(agreementPace.burst) {
+		s.agreements.ReserveN(time.Now(), handshakeCost)
 	}
 	return ctx, nil
 }
@@ -60,7 +66,7 @@ func (s *Server) attend(server context.Context, conn *quic.Conn) {
 	if b.hangUp != nil {
 		b.hangUp()
 	}
-	b.conn, b.hangUp = conn, hangUp
+	b.hangUp = hangUp
 	s.mu.Unlock()
 
 	for {
@@ -78,43 +84,54 @@ func (s *Server) attend(server context.Context, conn *quic.Conn) {
 		if b.requests.Wait(ctx) != nil {
 			return
 		}
-		s.serving.Go(func() { s.serve(ctx, b, exchange{stream}) })
+		s.serving.Go(func() { s.serve(ctx, b, exchange{stream, conn}) })
 	}
 }
 
 func (s *Server) serve(ctx context.Context, b *binding, x exchange) {
 	defer x.CancelRead(0)
 	defer x.Close()
-	if refusal, ok := errors.AsType[Refusal](s.dispatch(ctx, b, x)); ok {
-		s.log.Debug("rendezvous refused a request", "node", b.node.id.Short(), "code", pb.RendezvousRefusal_Code(refusal))
-		_ = x.send(refusal.reply()) // fails only if nobody is listening
+	_ = s.refuse(b, x, s.dispatch(ctx, b, x)) // fails only if nobody is listening
+}
+
+// refuse writes the refusal in why, if there is one.
+func (s *Server) refuse(b *binding, w io.Writer, why error) error {
+	refusal, ok := errors.AsType[Refusal](why)
+	if !ok {
+		return nil
 	}
+	s.log.Debug("rendezvous refused a request", "node", b.node.id.Short(), "code", pb.RendezvousRefusal_Code(refusal))
+	return writeMessage(w, refusal.reply())
 }
 
 func (s *Server) dispatch(ctx context.Context, b *binding, x exchange) error {
-	var request pb.RendezvousRequest
+	request := new(pb.RendezvousRequest)
 	_ = x.SetReadDeadline(time.Now().Add(requestTimeout))
-	if readMessage(x, &request, maxRequest) != nil {
+	if readMessage(x, request, maxRequest) != nil {
 		return errBadRequest
 	}
+	if registrationOf(request) != nil {
+		return s.registerByStream(ctx, b, x, request)
+	}
+	return s.answer(b, request, x, math.MaxInt)
+}
+
+// answer serves a request that has one reply.
+func (s *Server) answer(b *binding, request *pb.RendezvousRequest, w io.Writer, maxEntries int) error {
 	switch kind := request.Kind.(type) {
-	case *pb.RendezvousRequest_HostSession:
-		return s.register(ctx, b, x, kind.HostSession, true)
-	case *pb.RendezvousRequest_JoinSession:
-		return s.register(ctx, b, x, kind.JoinSession, false)
 	case *pb.RendezvousRequest_Locate:
 		location, err := s.locate(b, kind.Locate)
 		if err != nil {
 			return err
 		}
-		return x.send(&pb.RendezvousReply{Kind: &pb.RendezvousReply_Location{Location: location}})
+		return writeMessage(w, &pb.RendezvousReply{Kind: &pb.RendezvousReply_Location{Location: location}})
 	case *pb.RendezvousRequest_Presence:
-		list, err := s.presence(b)
+		list, err := s.presence(b, maxEntries)
 		if err != nil {
 			return err
 		}
 		b.requests.ReserveN(time.Now(), min(len(list.Entries)/entriesPerRequest, requestPace.burst))
-		return x.send(&pb.RendezvousReply{Kind: &pb.RendezvousReply_Presence{Presence: list}})
+		return writeMessage(w, &pb.RendezvousReply{Kind: &pb.RendezvousReply_Presence{Presence: list}})
 	}
 	return errBadRequest
 }
@@ -136,14 +153,18 @@ func (s *Server) locate(b *binding, request *pb.LocateRequest) (*pb.NodeLocation
 	return &pb.NodeLocation{Observed: peer.binding.route.observed(), Private: encodeAddrs(peer.private)}, nil
 }
 
-func (s *Server) presence(b *binding) (*pb.PresenceList, error) {
+func (s *Server) presence(b *binding, maxEntries int) (*pb.PresenceList, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if !b.participant.member() {
 		return nil, errNotMember
 	}
 	session, now := b.participant.session, time.Now()
-	list := &pb.PresenceList{Entries: make([]*pb.PresenceList_Entry, 0, len(session.participants)+len(session.departed))}
+	entries := len(session.participants) + len(session.departed)
+	if entries > maxEntries {
+		return nil, errTooLarge
+	}
+	list := &pb.PresenceList{Entries: make([]*pb.PresenceList_Entry, 0, entries)}
 	add := func(id []byte, heard time.Time, online, cloned bool) {
 		silent := uint64(now.Sub(heard) / time.Second)
 		list.Entries = append(list.Entries, &pb.PresenceList_Entry{Node: id, Online: online, SilentSeconds: silent, Cloned: cloned})

@@ -41,6 +41,8 @@ func (e *cachedRoster) has(id identity.ID) bool {
 	return ok
 }
 
+func (e *cachedRoster) isAdmin(id identity.ID) bool { return e != nil && e.Role(id) != roster.RoleNone }
+
 func (s *Server) rosterOf(session *session) *cachedRoster {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -84,9 +86,5 @@ func (s *Server) merge(session *session, update roster.Update) error {
 		return errFull
 	}
 	session.adopt(after, removes)
-	if !session.announcing {
-		session.announcing = true
-		s.serving.Go(func() { s.announce(session) })
-	}
 	return nil
 }

@@ -2,7 +2,7 @@
 // and the client that a node runs for each of its servers.
 //
 // The server is not trusted and stores nothing. It works in three layers: a
-// raw Hello binds an address to a node, QUIC over that binding carries
+// raw Hello binds an address to a node, notes or QUIC over that binding carry
 // requests, and a registration gives the node a place in a session, from which
 // it may relay.
 package rendezvous
@@ -120,7 +120,7 @@ func Serve(config ServerConfig) (*Server, error) {
 		stop()
 		return nil, fmt.Errorf("the rendezvous cannot start: %w", err)
 	}
-	s.packets = newQUICSocket(s.sendTo)
+	s.packets = newQUICSocket(s.sendTo, queuedPackets)
 	s.transport = &quic.Transport{
 		Conn:              s.packets,
 		ConnContext:       s.allowHandshake,
@@ -180,8 +180,11 @@ func (s *Server) Locator(hosts ...string) Locator {
 
 // Close stops the server and waits for its goroutines.
 func (s *Server) Close() error {
+	s.mu.Lock() // so that no goroutine is just being started
 	s.stop()
+	s.mu.Unlock()
 	s.serving.Wait()
+	s.sayGoodbye()
 	s.streams.Close()
 	s.packets.Close()
 	err := errors.Join(s.transport.Close(), s.main.Close(), s.other.Close())
@@ -214,6 +217,8 @@ func (s *Server) receive(batch []byte, segment int, from route, crossed sender) 
 			n = s.relay(batch, segment, from)
 		case t == wire.TypeHello:
 			s.answerHello(batch[:n], from, crossed)
+		case t == wire.TypeNote:
+			s.receiveNote(batch[:n], from)
 		case t.QUIC():
 			s.deliverQUIC(batch[:n], from)
 		default:

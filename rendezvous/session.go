@@ -30,6 +30,9 @@ type session struct {
 	participants map[wire.Tag]*participant
 	outdated     []*participant // in the order in which announce will wake them
 	announcing   bool
+	announce     func()      // starts the loop that empties outdated
+	asked        identity.ID // by note for an upload, most recently
+	askedAt      time.Time
 	visitors     int
 	departed     map[identity.ID]time.Time // when each absent member was last heard
 	used         time.Time
@@ -42,8 +45,8 @@ type fork struct {
 	update roster.Update
 }
 
-// A participant is a binding that has registered in a session. It outlasts a connection,
-// so relaying goes on while a node redials. It is under Server.mu.
+// A participant is a binding that has registered in a session. It needs no connection,
+// and relaying goes on while a node registers again. It is under Server.mu.
 type participant struct {
 	session  *session
 	binding  *binding
@@ -51,7 +54,7 @@ type participant struct {
 	level    roster.Level // the highest that it reads
 	visit    *visit       // nil for a member
 	private  []netip.AddrPort
-	wake     task.Signal // of the feed; closed when a newer feed takes over
+	wake     task.Signal // of a stream's feed, if any; closed when a newer one takes over
 	outdated bool
 	ended    error // why the participant was dismissed
 }
@@ -75,7 +78,26 @@ func (pt *participant) dismiss(why error) {
 	s.used = time.Now()
 	b.participant, pt.ended = nil, why
 	b.extend(registerGrace)
+	pt.notify()
+}
+
+// notify has the participant told whatever is new.
+func (pt *participant) notify() {
 	pt.wake.Notify()
+	if pt.binding.notes.feed != nil {
+		pt.session.outdate(pt)
+	}
+}
+
+// outdate queues pt for announce.
+func (s *session) outdate(pt *participant) {
+	if !pt.outdated {
+		pt.outdated, s.outdated = true, append(s.outdated, pt)
+	}
+	if !s.announcing {
+		s.announcing = true
+		s.announce()
+	}
 }
 
 // participantFor returns b's participant, making one if need be.
@@ -94,7 +116,7 @@ func (s *session) participantFor(b *binding, v *visit) *participant {
 		s.visitors++
 		b.extend(visitLife)
 	}
-	b.participant = &participant{session: s, binding: b, visit: v, admin: s.roster.Role(id) != roster.RoleNone}
+	b.participant = &participant{session: s, binding: b, visit: v, admin: s.roster.isAdmin(id)}
 	s.participants[wire.TagOf(id)] = b.participant
 	delete(s.departed, id)
 	return b.participant
@@ -136,7 +158,7 @@ func (s *session) adopt(e *cachedRoster, removes bool) {
 	if s.roster != nil && s.roster.Level() < e.Level() {
 		s.former[s.roster.Level()] = s.roster
 	}
-	s.roster = e
+	s.roster, s.askedAt = e, time.Time{}
 	if s.fork != nil && e.Head().Covers(s.fork.head) {
 		s.fork = nil
 	}
@@ -167,9 +189,7 @@ func (s *session) adopt(e *cachedRoster, removes bool) {
 		case !admitted && pt.member(): // a restored host does not know it
 			pt.dismiss(errNotMember)
 		}
-		if !pt.outdated {
-			pt.outdated, s.outdated = true, append(s.outdated, pt)
-		}
+		s.outdate(pt)
 	}
 }
 
@@ -211,9 +231,15 @@ func (s *Server) openSession(id identity.Session) (*session, error) {
 		}
 		delete(s.sessions, oldest.id)
 	}
-	s.sessions[id] = &session{
+	opened := &session{
 		id: id, turn: make(chan struct{}, 1), used: time.Now(), former: make(map[roster.Level]*cachedRoster),
 		participants: make(map[wire.Tag]*participant), departed: make(map[identity.ID]time.Time),
 	}
-	return s.sessions[id], nil
+	opened.announce = func() {
+		if s.bindings.ctx.Err() == nil {
+			s.serving.Go(func() { s.announce(opened) })
+		}
+	}
+	s.sessions[id] = opened
+	return opened, nil
 }

@@ -39,12 +39,12 @@ func TestIdleMembersSendOnlyHellosAndSilentOnesExpire(t *testing.T) {
 	simulate(t, func(w *world) {
 		key := w.admit(identity.NewKey())
 		host, m := w.host(), w.member(key)
-		time.Sleep(5 * time.Second)
+		time.Sleep(3 * idleConnection)
 		m.machine.BlockUDP(true)
 		host.Publish()
 		var packets atomic.Int64
 		w.net.Tap(func(d simnet.Datagram) {
-			if wire.Type(d.Payload[0]).QUIC() {
+			if isRequest(d.Payload) {
 				packets.Add(1)
 			}
 		})
@@ -140,7 +140,11 @@ func TestBothEndsMustProveTheirKeys(t *testing.T) {
 		assert.ErrorIs(w, borrower.Ready(w.within(3*time.Second)), ErrNotRegistered)
 
 		w.entry.ID = identity.NewKey().ID()
-		assert.ErrorIs(w, w.start(w.hostKey, w.roster, nil).Ready(w.within(3*time.Second)), errWrongServer)
+		want := errWrongServer
+		if w.features != 0 {
+			want = ErrNotRegistered // it cannot open a note
+		}
+		assert.ErrorIs(w, w.start(w.hostKey, w.roster, nil).Ready(w.within(3*time.Second)), want)
 	})
 }
 

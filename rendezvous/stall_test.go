@@ -12,10 +12,10 @@ import (
 
 func TestHandshakeStartsOverWhenLossEnds(t *testing.T) {
 	for outage := 2 * time.Second; outage < 9*time.Second; outage += time.Second {
-		simulate(t, func(w *world) {
+		simulateWith(t, 0, func(w *world) {
 			host := w.host()
 			w.net.SetLoss(1)
-			require.NoError(w, host.current().conn.CloseWithError(codeClosed, ""))
+			require.NoError(w, host.current().line.conn.CloseWithError(codeClosed, ""))
 			time.Sleep(outage)
 
 			w.net.SetLoss(0)
@@ -59,12 +59,12 @@ func TestAnIdleMemberGetsAnUpdateSoonAfterLossEnds(t *testing.T) {
 }
 
 func TestRegistrationOutlivesLoss(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulateWith(t, 0, func(w *world) {
 		host := w.host()
-		conn := host.current().conn
+		conn := host.current().line.conn
 		time.Sleep(2 * stallAfter)
 		host.mended.Notify()
 		time.Sleep(2 * stallAfter)
-		assert.Same(w, conn, host.current().conn)
+		assert.Same(w, conn, host.current().line.conn)
 	})
 }

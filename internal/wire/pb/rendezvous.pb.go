@@ -922,6 +922,200 @@ func (x *RendezvousRefusal) GetLevel() uint32 {
 	return 0
 }
 
+// The content of a note from a node. It has a request or one of the last three fields.
+type NodeNote struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Counter       uint64                 `protobuf:"varint,1,opt,name=counter,proto3" json:"counter,omitempty"`    // against replay
+	Exchange      uint64                 `protobuf:"fixed64,2,opt,name=exchange,proto3" json:"exchange,omitempty"` // drawn for each request, and kept when it is repeated
+	Request       *RendezvousRequest     `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitempty"`
+	Upload        *NodeNote_Upload       `protobuf:"bytes,4,opt,name=upload,proto3" json:"upload,omitempty"`
+	Received      uint64                 `protobuf:"varint,5,opt,name=received,proto3" json:"received,omitempty"` // acknowledges the message with this serial
+	Closed        bool                   `protobuf:"varint,6,opt,name=closed,proto3" json:"closed,omitempty"`     // the node no longer follows the exchange
+	Goodbye       bool                   `protobuf:"varint,7,opt,name=goodbye,proto3" json:"goodbye,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeNote) Reset() {
+	*x = NodeNote{}
+	mi := &file_internal_wire_pb_rendezvous_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeNote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeNote) ProtoMessage() {}
+
+func (x *NodeNote) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_pb_rendezvous_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeNote.ProtoReflect.Descriptor instead.
+func (*NodeNote) Descriptor() ([]byte, []int) {
+	return file_internal_wire_pb_rendezvous_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *NodeNote) GetCounter() uint64 {
+	if x != nil {
+		return x.Counter
+	}
+	return 0
+}
+
+func (x *NodeNote) GetExchange() uint64 {
+	if x != nil {
+		return x.Exchange
+	}
+	return 0
+}
+
+func (x *NodeNote) GetRequest() *RendezvousRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *NodeNote) GetUpload() *NodeNote_Upload {
+	if x != nil {
+		return x.Upload
+	}
+	return nil
+}
+
+func (x *NodeNote) GetReceived() uint64 {
+	if x != nil {
+		return x.Received
+	}
+	return 0
+}
+
+func (x *NodeNote) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
+func (x *NodeNote) GetGoodbye() bool {
+	if x != nil {
+		return x.Goodbye
+	}
+	return false
+}
+
+// The content of a note from a server: one part of a message.
+type ServerNote struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Exchange      uint64                 `protobuf:"fixed64,1,opt,name=exchange,proto3" json:"exchange,omitempty"`
+	Serial        uint64                 `protobuf:"varint,2,opt,name=serial,proto3" json:"serial,omitempty"` // of the message; a repeat has a new one
+	Part          uint32                 `protobuf:"varint,3,opt,name=part,proto3" json:"part,omitempty"`     // from 0
+	LastPart      uint32                 `protobuf:"varint,4,opt,name=last_part,json=lastPart,proto3" json:"last_part,omitempty"`
+	Replies       []byte                 `protobuf:"bytes,5,opt,name=replies,proto3" json:"replies,omitempty"`                    // the parts, joined, are what a stream would have carried
+	Confirm       bool                   `protobuf:"varint,6,opt,name=confirm,proto3" json:"confirm,omitempty"`                   // the message is repeated until it is acknowledged
+	TooLarge      bool                   `protobuf:"varint,7,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"` // the node must ask again by QUIC
+	Goodbye       bool                   `protobuf:"varint,8,opt,name=goodbye,proto3" json:"goodbye,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServerNote) Reset() {
+	*x = ServerNote{}
+	mi := &file_internal_wire_pb_rendezvous_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServerNote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServerNote) ProtoMessage() {}
+
+func (x *ServerNote) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_pb_rendezvous_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServerNote.ProtoReflect.Descriptor instead.
+func (*ServerNote) Descriptor() ([]byte, []int) {
+	return file_internal_wire_pb_rendezvous_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ServerNote) GetExchange() uint64 {
+	if x != nil {
+		return x.Exchange
+	}
+	return 0
+}
+
+func (x *ServerNote) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *ServerNote) GetPart() uint32 {
+	if x != nil {
+		return x.Part
+	}
+	return 0
+}
+
+func (x *ServerNote) GetLastPart() uint32 {
+	if x != nil {
+		return x.LastPart
+	}
+	return 0
+}
+
+func (x *ServerNote) GetReplies() []byte {
+	if x != nil {
+		return x.Replies
+	}
+	return nil
+}
+
+func (x *ServerNote) GetConfirm() bool {
+	if x != nil {
+		return x.Confirm
+	}
+	return false
+}
+
+func (x *ServerNote) GetTooLarge() bool {
+	if x != nil {
+		return x.TooLarge
+	}
+	return false
+}
+
+func (x *ServerNote) GetGoodbye() bool {
+	if x != nil {
+		return x.Goodbye
+	}
+	return false
+}
+
 type PresenceList_Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          []byte                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -934,7 +1128,7 @@ type PresenceList_Entry struct {
 
 func (x *PresenceList_Entry) Reset() {
 	*x = PresenceList_Entry{}
-	mi := &file_internal_wire_pb_rendezvous_proto_msgTypes[12]
+	mi := &file_internal_wire_pb_rendezvous_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1140,7 @@ func (x *PresenceList_Entry) String() string {
 func (*PresenceList_Entry) ProtoMessage() {}
 
 func (x *PresenceList_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_rendezvous_proto_msgTypes[12]
+	mi := &file_internal_wire_pb_rendezvous_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,6 +1182,59 @@ func (x *PresenceList_Entry) GetCloned() bool {
 		return x.Cloned
 	}
 	return false
+}
+
+// Offers the server an update with a registration, ahead of a RosterWanted or after one.
+type NodeNote_Upload struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Since         []byte                 `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"` // the head that the update starts from
+	Update        []byte                 `protobuf:"bytes,2,opt,name=update,proto3" json:"update,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeNote_Upload) Reset() {
+	*x = NodeNote_Upload{}
+	mi := &file_internal_wire_pb_rendezvous_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeNote_Upload) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeNote_Upload) ProtoMessage() {}
+
+func (x *NodeNote_Upload) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_pb_rendezvous_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeNote_Upload.ProtoReflect.Descriptor instead.
+func (*NodeNote_Upload) Descriptor() ([]byte, []int) {
+	return file_internal_wire_pb_rendezvous_proto_rawDescGZIP(), []int{12, 0}
+}
+
+func (x *NodeNote_Upload) GetSince() []byte {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *NodeNote_Upload) GetUpdate() []byte {
+	if x != nil {
+		return x.Update
+	}
+	return nil
 }
 
 var File_internal_wire_pb_rendezvous_proto protoreflect.FileDescriptor
@@ -1066,7 +1313,28 @@ const file_internal_wire_pb_rendezvous_proto_rawDesc = "" +
 	"\fPEER_OFFLINE\x10\v\x12\x0e\n" +
 	"\n" +
 	"BAD_ROSTER\x10\f\x12\v\n" +
-	"\aTOO_OLD\x10\rB\x1aZ\x18tunneld/internal/wire/pbb\x06proto3"
+	"\aTOO_OLD\x10\r\"\xae\x02\n" +
+	"\bNodeNote\x12\x18\n" +
+	"\acounter\x18\x01 \x01(\x04R\acounter\x12\x1a\n" +
+	"\bexchange\x18\x02 \x01(\x06R\bexchange\x124\n" +
+	"\arequest\x18\x03 \x01(\v2\x1a.tunneld.RendezvousRequestR\arequest\x120\n" +
+	"\x06upload\x18\x04 \x01(\v2\x18.tunneld.NodeNote.UploadR\x06upload\x12\x1a\n" +
+	"\breceived\x18\x05 \x01(\x04R\breceived\x12\x16\n" +
+	"\x06closed\x18\x06 \x01(\bR\x06closed\x12\x18\n" +
+	"\agoodbye\x18\a \x01(\bR\agoodbye\x1a6\n" +
+	"\x06Upload\x12\x14\n" +
+	"\x05since\x18\x01 \x01(\fR\x05since\x12\x16\n" +
+	"\x06update\x18\x02 \x01(\fR\x06update\"\xdc\x01\n" +
+	"\n" +
+	"ServerNote\x12\x1a\n" +
+	"\bexchange\x18\x01 \x01(\x06R\bexchange\x12\x16\n" +
+	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12\x12\n" +
+	"\x04part\x18\x03 \x01(\rR\x04part\x12\x1b\n" +
+	"\tlast_part\x18\x04 \x01(\rR\blastPart\x12\x18\n" +
+	"\areplies\x18\x05 \x01(\fR\areplies\x12\x18\n" +
+	"\aconfirm\x18\x06 \x01(\bR\aconfirm\x12\x1b\n" +
+	"\ttoo_large\x18\a \x01(\bR\btooLarge\x12\x18\n" +
+	"\agoodbye\x18\b \x01(\bR\agoodbyeB\x1aZ\x18tunneld/internal/wire/pbb\x06proto3"
 
 var (
 	file_internal_wire_pb_rendezvous_proto_rawDescOnce sync.Once
@@ -1081,7 +1349,7 @@ func file_internal_wire_pb_rendezvous_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_pb_rendezvous_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_pb_rendezvous_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_internal_wire_pb_rendezvous_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_internal_wire_pb_rendezvous_proto_goTypes = []any{
 	(RendezvousRefusal_Code)(0), // 0: tunneld.RendezvousRefusal.Code
 	(*RendezvousLocator)(nil),   // 1: tunneld.RendezvousLocator
@@ -1096,7 +1364,10 @@ var file_internal_wire_pb_rendezvous_proto_goTypes = []any{
 	(*PresenceRequest)(nil),     // 10: tunneld.PresenceRequest
 	(*PresenceList)(nil),        // 11: tunneld.PresenceList
 	(*RendezvousRefusal)(nil),   // 12: tunneld.RendezvousRefusal
-	(*PresenceList_Entry)(nil),  // 13: tunneld.PresenceList.Entry
+	(*NodeNote)(nil),            // 13: tunneld.NodeNote
+	(*ServerNote)(nil),          // 14: tunneld.ServerNote
+	(*PresenceList_Entry)(nil),  // 15: tunneld.PresenceList.Entry
+	(*NodeNote_Upload)(nil),     // 16: tunneld.NodeNote.Upload
 }
 var file_internal_wire_pb_rendezvous_proto_depIdxs = []int32{
 	4,  // 0: tunneld.RendezvousRequest.host_session:type_name -> tunneld.Registration
@@ -1109,13 +1380,15 @@ var file_internal_wire_pb_rendezvous_proto_depIdxs = []int32{
 	7,  // 7: tunneld.RendezvousReply.wanted:type_name -> tunneld.RosterWanted
 	9,  // 8: tunneld.RendezvousReply.location:type_name -> tunneld.NodeLocation
 	11, // 9: tunneld.RendezvousReply.presence:type_name -> tunneld.PresenceList
-	13, // 10: tunneld.PresenceList.entries:type_name -> tunneld.PresenceList.Entry
+	15, // 10: tunneld.PresenceList.entries:type_name -> tunneld.PresenceList.Entry
 	0,  // 11: tunneld.RendezvousRefusal.code:type_name -> tunneld.RendezvousRefusal.Code
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	2,  // 12: tunneld.NodeNote.request:type_name -> tunneld.RendezvousRequest
+	16, // 13: tunneld.NodeNote.upload:type_name -> tunneld.NodeNote.Upload
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_pb_rendezvous_proto_init() }
@@ -1143,7 +1416,7 @@ func file_internal_wire_pb_rendezvous_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_pb_rendezvous_proto_rawDesc), len(file_internal_wire_pb_rendezvous_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
