@@ -223,7 +223,7 @@ func TestSetOperator(t *testing.T) {
 	host.Restart()
 	host.Tunneld("invite").AsNobody().Must()
 	require.JSONEq(t,
-		`{"changed": true, "console": false, "dns": true, "flow-journal": false, "flow-log": false, "fwmark": "0x1000", "log-level": "WARN", "operator": "nobody", "portmap": false, "spray": false}`,
+		`{"changed": true, "console": false, "dns": true, "flow-journal": false, "flow-log": false, "fwmark": "0x1000", "log-level": "WARN", "operator": "nobody", "portmap": false, "relay-limit": "none", "spray": false}`,
 		host.Tunneld("set", "--log-level", "warn", "--json").AsNobody().Must())
 	assertRefused(t, host.Tunneld("set", "--operator", "").AsNobody(), "change the operator")
 	assert.Equal(t, 2, host.Tunneld("set", "--operator", "no such user").Try().Status)

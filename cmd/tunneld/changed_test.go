@@ -32,6 +32,7 @@ var changing = map[string]string{
 	"members address": "a 10.20.0.9", "members approve": "a", "members expire": "a 7d", "members remove": "a",
 	"members rename": "a b", "members tag": "a web", "users allow": "a@example.com", "users remove": "a@example.com",
 	"policy set": "policy.toml", "policy clear": "", "servers add": "LOCATOR", "servers remove": "a",
+	"relays add": "a", "relays remove": "a",
 	"routes offer": "exit", "routes withdraw": "exit", "routes approve": "a exit", "routes revoke": "a exit",
 	"routes ignore": "10.1.0.0/16", "routes use": "10.1.0.0/16 via a", "routes reset": "10.1.0.0/16",
 	"sso set": "--issuer https://id.example.com --client-id a --allow *@example.com", "sso off": "",
@@ -42,7 +43,7 @@ var changing = map[string]string{
 var notChanging = []string{
 	"admins", "daemon", "dns", "doctor", "events", "expose list", "flows", "forward", "guest", "invite list", "log", "members", "nc",
 	"ping", "policy", "policy check", "policy diff", "policy explain", "policy show", "policy who", "portal", "receive", "recovery-key",
-	"rendezvous", "routes", "send", "servers", "sso", "status", "users", "version", "whois",
+	"relays", "rendezvous", "routes", "send", "servers", "sso", "status", "users", "version", "whois",
 }
 
 func commandNames(cmd *cobra.Command) (names []string) {

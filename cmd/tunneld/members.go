@@ -58,6 +58,9 @@ func printMembers(p *printer, list api.Members) {
 		case m.Gateway != "":
 			note = "guest of " + m.Gateway
 		}
+		if m.Relay {
+			note = strings.TrimPrefix(note+", relay", ", ")
+		}
 		rows = append(rows, plainCells(m.Name, m.IPv4.String(), m.ID.Short(), m.Joined.Local().Format(time.DateOnly),
 			lastSeen(m), cmp.Or(m.Version, "-"), cmp.Or(m.System, "-"), m.User, accessText(m.Member), strings.Join(m.Tags, ","), note))
 	}

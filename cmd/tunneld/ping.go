@@ -92,7 +92,12 @@ func (r *pingReport) add(pong api.Pong) {
 	}
 }
 
-func route(pong api.Pong) string { return strings.TrimSpace(string(pong.Path) + " " + pong.Endpoint) }
+func route(pong api.Pong) string {
+	if pong.Via != "" {
+		return relayText(pong.Via)
+	}
+	return strings.TrimSpace(string(pong.Path) + " " + pong.Endpoint)
+}
 
 func printPingSummary(p *printer, run pingReport) {
 	p.paragraph(fmt.Sprintf("%d of %s answered.", run.Received, count(run.Sent, "ping")))

@@ -1,20 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/netip"
-	"regexp"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
+
+	"tunneld/internal/base/settings"
 )
-
-// The relay limits that make sense, in bytes a second.
-const minRelayLimit, maxRelayLimit = 8e3, 125e9
-
-var rateText = regexp.MustCompile(`^([0-9.]+) *(?i:([kmg]i?)?)((?i:bits?|bytes?)|[bB])(?i:/s|ps)?$`)
 
 // relayFlags adds the flags that every rendezvous has, embedded or not.
 func relayFlags(cmd *cobra.Command, listenTCP *string, limit *int64) {
@@ -37,23 +32,11 @@ func parseListenAddress(text string) (string, error) {
 	return net.JoinHostPort(host, port), nil
 }
 
-// parseRelayLimit returns bytes a second, and -1 for none. A small b is a bit.
+// parseRelayLimit returns bytes a second, and -1 for none.
 func parseRelayLimit(text string) (int64, error) {
-	if text == "0" || strings.EqualFold(text, "none") {
-		return -1, nil
+	rate, err := settings.ParseRate(text)
+	if err != nil {
+		return 0, err
 	}
-	wrong := errors.New("want a rate from 64kbit/s to 1000Gbit/s, such as 20Mbit/s or 2MB/s, or none")
-	parts := rateText.FindStringSubmatch(text)
-	if parts == nil {
-		return 0, wrong
-	}
-	rate, err := strconv.ParseFloat(parts[1], 64)
-	rate *= map[string]float64{"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}[strings.ToLower(parts[2])]
-	if unit := parts[3]; unit == "b" || strings.HasPrefix(strings.ToLower(unit), "bit") {
-		rate /= 8
-	}
-	if err != nil || rate < minRelayLimit || rate > maxRelayLimit {
-		return 0, wrong
-	}
-	return int64(rate), nil
+	return cmp.Or(int64(rate), -1), nil
 }

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"tunneld/internal/base/settings"
 )
 
 func TestParseRelayLimit(t *testing.T) {
@@ -33,7 +35,10 @@ func FuzzRelayFlags(f *testing.F) {
 	f.Add("[::1]:443")
 	f.Fuzz(func(t *testing.T, text string) {
 		if limit, err := parseRelayLimit(text); err == nil {
-			assert.True(t, limit == -1 || limit >= minRelayLimit && limit <= maxRelayLimit)
+			assert.True(t, limit == -1 || limit >= int64(settings.MinRate) && limit <= int64(settings.MaxRate))
+			again, err := parseRelayLimit(settings.Rate(max(limit, 0)).String())
+			assert.NoError(t, err)
+			assert.Equal(t, limit, again)
 		}
 		if address, err := parseListenAddress(text); err == nil {
 			again, _ := parseListenAddress(address)

@@ -22,7 +22,7 @@ func (a *app) statusCommand() *cobra.Command {
 		Long: `Show this machine, and each peer with the path that traffic to it takes:
 
   direct       straight to the address shown
-  relay        through a rendezvous, still encrypted from end to end
+  relay        through a rendezvous or the member named, encrypted end to end
   idle         online, with no traffic lately; a path opens on first use
   unreachable  tried, with no answer
   guest        a WireGuard app; only its gateway knows whether it is connected
@@ -152,7 +152,7 @@ func pathCell(peer api.Peer) cell {
 	case peer.Path == api.PathGuest:
 		return cell{text: "guest of " + peer.Gateway}
 	case peer.Path == api.PathRelay:
-		return cell{"relay", yellow}
+		return cell{relayText(peer.Via), yellow}
 	case peer.Path == api.PathUnreachable:
 		return cell{"unreachable", red}
 	default:
@@ -179,6 +179,7 @@ func remarks(status api.Status) (lines []string) {
 	if exit := status.ExitNode; exit != nil && exit.Problem == "" && status.State == api.StateUp {
 		lines = append(lines, fmt.Sprintf("Traffic to the internet goes through %s%s.", exit.Name, pickedNote(exit)))
 	}
+	lines = append(lines, relayingLines(status.Relaying)...)
 	lines = append(lines, choiceLines(status.RouteChoices)...)
 	if status.Waiting != "" {
 		lines = append(lines, sentence("Not ready: "+status.Waiting))

@@ -38,6 +38,7 @@ type Listing struct {
 	Member
 	Tags      []string  `json:"tags"`
 	Ephemeral bool      `json:"ephemeral"`
+	Relay     bool      `json:"relay,omitempty"`
 	Joined    time.Time `json:"joined"`
 	Groups    []string  `json:"groups,omitempty"` // of its user, as the provider last gave them
 	Why       string    `json:"why,omitempty"`    // it is inactive, and what would change that

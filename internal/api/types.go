@@ -42,6 +42,7 @@ type Status struct {
 	Peers     []Peer           `json:"peers"`
 	Servers   []Server         `json:"servers,omitempty"`
 	ExitNode  *ExitNode        `json:"exit_node,omitempty"`
+	Relaying  *Relaying        `json:"relaying,omitempty"` // nil unless this machine is a relay
 	// RouteChoices are those of `routes ignore` and `routes use`.
 	RouteChoices []RouteChoice `json:"route_choices,omitempty"`
 	// Userspace says that the daemon has no interface. Socks is its proxy, if any.
@@ -75,7 +76,8 @@ type Peer struct {
 	Online   bool      `json:"online"`
 	LastSeen time.Time `json:"last_seen,omitzero"`
 	Path     Path      `json:"path"`
-	Endpoint string    `json:"endpoint"` // the peer's address, or the relay's
+	Endpoint string    `json:"endpoint"`      // the peer's address, or the relay's
+	Via      string    `json:"via,omitempty"` // the member that relays; empty for a server
 	RTTms    float64   `json:"rtt_ms"`
 	RxBytes  uint64    `json:"rx_bytes"`
 	TxBytes  uint64    `json:"tx_bytes"`
@@ -174,6 +176,7 @@ type Pong struct {
 	Peer     Member  `json:"peer"`
 	Path     Path    `json:"path"`
 	Endpoint string  `json:"endpoint"`
+	Via      string  `json:"via,omitempty"` // the member that relays; empty for a server
 	RTTms    float64 `json:"rtt_ms"`
 	Reason   string  `json:"reason,omitempty"`
 	// Policy says what the policy keeps apps from sending to the peer, if anything.

@@ -96,6 +96,7 @@ func (d *daemon) handle(l *api.Listener) {
 	api.CreateInvite.Handle(l, change(d, withNode(d, createInvite)))
 	api.Connect.Handle(l, change(d, withNode(d, connect)))
 	d.handleMembership(l)
+	d.handleRelays(l)
 	d.handleAdmins(l)
 	d.handleSignIn(l)
 	d.handlePeople(l)

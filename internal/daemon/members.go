@@ -155,7 +155,7 @@ func (d *daemon) listServers(ctx context.Context, _ api.None) (api.Servers, erro
 	report, err := d.status(ctx, api.None{})
 	list := status.ListServers(r, authority.EmbeddedID(key), report.Servers)
 	if len(list.Servers) == 0 {
-		list.Notices = []string{"The session has no rendezvous, so every member must be able to reach the host directly, and nothing is relayed."}
+		list.Notices = []string{"The session has no rendezvous, so every member must be able to reach the host directly, and only the members in `tunneld relays` relay."}
 	}
 	return list, err
 }

@@ -21,6 +21,7 @@ import (
 	"tunneld/internal/feature/people"
 	"tunneld/internal/feature/portal"
 	"tunneld/internal/feature/ports"
+	"tunneld/internal/feature/relays"
 	"tunneld/internal/feature/routing"
 	"tunneld/internal/feature/signin"
 	"tunneld/internal/feature/status"
@@ -82,6 +83,11 @@ func (n *Node) assemble() error {
 		Roster: view, Transport: t, Online: finder.Online, Superseded: view.Superseded,
 		Limits: func(m roster.Member) string { return cmp.Or(software.Limits(m), n.Access.Limits(m)) },
 	}}
+	n.Relays = add(n, relays.Start(relays.Config{
+		Roster: view, Signer: n.Authority, Transport: t, Status: n.Observer.Status, Mapped: n.mapped,
+		Counters: &cfg.Meter.Counters, Tasks: tasks, Log: log,
+	}))
+	n.limitRelay()
 
 	n.Routing, err = routing.Start(routing.Config{
 		Roster: view, Signer: n.Authority, Store: cfg.Store, Control: n.Control, Paths: t.Socket, Peers: n.Observer.Peers,

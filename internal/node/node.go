@@ -24,6 +24,7 @@ import (
 	"tunneld/internal/feature/guests"
 	"tunneld/internal/feature/names"
 	"tunneld/internal/feature/portal"
+	"tunneld/internal/feature/relays"
 	"tunneld/internal/feature/routing"
 	"tunneld/internal/feature/signin"
 	"tunneld/internal/feature/status"
@@ -49,6 +50,7 @@ type Node struct {
 	Access    *access.Guard
 	Flows     *flows.Service
 	Observer  *status.Observer
+	Relays    *relays.Service
 	Routing   *routing.Service
 	Guests    *guests.Service
 	Portal    *portal.Service
@@ -120,7 +122,7 @@ func (n *Node) Status(ctx context.Context) api.Status {
 	return report
 }
 
-// Examine runs the node's checkers. It sends to servers, those of forwards included, and to no other peer.
+// Examine runs the node's checkers. It sends to servers, those of forwards included, to relays, and to no other peer.
 func (n *Node) Examine(ctx context.Context) []doctor.Finding {
 	return doctor.Run(ctx, append([]doctor.Checker{n.checkNetwork}, n.checkers...)...)
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"crypto/sha256"
 	"net/netip"
 
@@ -16,6 +17,7 @@ func (n *Node) Configure(values settings.Values) {
 	n.Transport.Socket.SetNoSpray(!settings.Spray.Of(values))
 	n.mapPort()
 	n.recordFlows()
+	n.limitRelay()
 	n.Names.Await()
 }
 
@@ -24,6 +26,8 @@ func (n *Node) enabled(s settings.Setting[bool]) bool { return s.Of(*n.settings.
 func (n *Node) recordFlows() {
 	n.Flows.SetOutputs(flows.Outputs{Disk: n.enabled(settings.FlowLog), Journal: n.enabled(settings.FlowJournal)})
 }
+
+func (n *Node) limitRelay() { n.Relays.SetLimit(settings.RelayLimit.Of(*n.settings.Load())) }
 
 // mapPort has the router forward the node's port if the settings say so, and
 // otherwise stop.
@@ -44,6 +48,14 @@ func (n *Node) mapPort() {
 		Mapped:  n.Transport.Socket.SetMapped,
 		Log:     n.cfg.Log,
 	}))
+}
+
+// mapped returns the address that the router forwards to the node's port, or zero.
+func (n *Node) mapped(ctx context.Context) netip.AddrPort {
+	if mapper := n.mapper.Load(); mapper != nil {
+		return mapper.Status(ctx).Outside
+	}
+	return netip.AddrPort{}
 }
 
 func (n *Node) unmapPort() error {

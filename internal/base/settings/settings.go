@@ -38,6 +38,8 @@ var (
 
 	PortMap = define(Option{Name: "portmap", Usage: "ask the router to forward the port by PCP, NAT-PMP or UPnP"}, true, parseSwitch)
 
+	RelayLimit = define(Option{Name: "relay-limit", Usage: "`rate` of all that this machine passes on as a relay, such as 20Mbit/s, or none"}, Rate(0), ParseRate)
+
 	Spray = define(Option{Name: "spray", Usage: "try many ports to get through a hard NAT"}, true, parseSwitch)
 )
 

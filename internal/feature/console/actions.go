@@ -210,6 +210,11 @@ func networkActions() []*action {
 		}},
 		{command: "servers remove", Title: "Remove a server", Verb: "Remove", back: "servers", Fields: []field{given("server", "Server")},
 			cuts: says("Machines that are relayed through it lose each other until they find another.", "Invites that name only this server stop working.")},
+		{command: "relays add", Title: "Make a machine a relay", Verb: "Add relay", back: "servers", Fields: []field{
+			argument("name", "Machine", "One that stays on, with a public address or a forwarded UDP port."),
+		}, About: "It passes on the traffic of machines that cannot talk directly, and cannot read it."},
+		{command: "relays remove", Title: "Remove a relay", Verb: "Remove relay", back: "servers", Fields: []field{given("name", "Machine")},
+			cuts: says("Machines that are relayed through it lose each other until they find another. It stays a member.")},
 	}
 }
 

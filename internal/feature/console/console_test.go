@@ -75,6 +75,7 @@ func (r *rig) answerAll(l *api.Listener) {
 	answer(l, api.CheckApproval, api.ApprovalCheck{Warnings: texts})
 	answer(l, api.GetDNS, api.DNS{Records: []api.DNSRecord{{Name: markup, Targets: texts}}, Forwards: []api.DNSForward{{Domain: markup, Problem: markup}}})
 	answer(l, api.ListServers, api.Servers{Servers: []api.ListedServer{{Addresses: texts}}})
+	answer(l, api.ListRelays, api.Relays{Relays: []api.Relay{{Member: member, Peers: texts}}})
 	answer(l, api.GetPolicy, api.Policy{Set: true, Source: markup, Hash: "h", Notes: problems, Rules: []policy.Outline{{From: texts, To: texts, Ports: texts, Until: now}}})
 	answer(l, api.DiffPolicy, api.PolicyDiff{
 		Report: api.PolicyReport{Warnings: problems, NeedsLevel2: markup}, Changes: []policy.Change{{From: texts, To: texts, Ports: texts, Date: now}},

@@ -20,10 +20,25 @@ func showRoute[Resp any](v *visit, page string, route api.Route[api.None, Resp])
 	return v.show(page, data)
 }
 
-func showRoutes(v *visit) error  { return showRoute(v, "routes", api.GetRoutes) }
-func showDNS(v *visit) error     { return showRoute(v, "dns", api.GetDNS) }
-func showServers(v *visit) error { return showRoute(v, "servers", api.ListServers) }
-func showDoctor(v *visit) error  { return showRoute(v, "doctor", api.Doctor) }
+func showRoutes(v *visit) error { return showRoute(v, "routes", api.GetRoutes) }
+func showDNS(v *visit) error    { return showRoute(v, "dns", api.GetDNS) }
+func showDoctor(v *visit) error { return showRoute(v, "doctor", api.Doctor) }
+
+func showServers(v *visit) error {
+	v.Section = "servers"
+	servers, err := get(v, api.ListServers)
+	if err != nil {
+		return err
+	}
+	relays, err := get(v, api.ListRelays)
+	if err != nil {
+		return err
+	}
+	return v.show("servers", struct {
+		List   api.Servers
+		Relays []api.Relay
+	}{servers, relays.Relays})
+}
 
 func showAdmins(v *visit) error {
 	v.Section = "admins"

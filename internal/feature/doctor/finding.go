@@ -24,6 +24,7 @@ const (
 	TopicFirewall    Topic = "firewall"
 	TopicNames       Topic = "names"
 	TopicFlows       Topic = "flows"
+	TopicRelays      Topic = "relays"
 	TopicRoutes      Topic = "routes"
 	TopicAdmins      Topic = "admins"
 	TopicPolicy      Topic = "policy"

@@ -84,6 +84,7 @@ func Self(r *roster.Roster, id identity.ID) api.Self {
 // Listing is Member, with all else that the roster says.
 func Listing(r *roster.Roster, m roster.Member) api.Listing {
 	listed := api.Listing{Member: Member(r, m), Tags: append([]string{}, m.Tags...), Ephemeral: m.Ephemeral, Joined: m.Joined, Groups: m.Person.Groups}
+	listed.Relay = m.Relay != nil
 	if why := r.WhyInactive(m.ID, time.Now()); why != nil {
 		listed.Why = why.Error()
 	}
@@ -148,6 +149,15 @@ func describePath(kind punch.PathKind) api.Path {
 		return api.PathUnreachable
 	}
 	return api.PathIdle
+}
+
+// via names the member that relays a path, if one does.
+func via(r *roster.Roster, path punch.Path) string {
+	if path.Via == (identity.ID{}) {
+		return ""
+	}
+	m, _ := r.Member(path.Via)
+	return m.Name
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

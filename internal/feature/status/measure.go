@@ -39,6 +39,7 @@ func (o *Observer) Ping(ctx context.Context, peer string) (api.Pong, error) {
 		Peer:     Member(o.Roster.Current(), m),
 		Path:     describePath(path.Kind),
 		Endpoint: path.Endpoint,
+		Via:      via(o.Roster.Current(), path),
 		RTTms:    milliseconds(path.RTT),
 		Reason:   path.Reason,
 		Policy:   o.Limits(m),

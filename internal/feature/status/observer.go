@@ -113,7 +113,7 @@ func (o *Observer) reportPaths(report *api.Status) {
 		peer := &report.Peers[i]
 		path := o.Transport.Path(peer.ID)
 		peer.Path, peer.Endpoint, peer.Reason = describePath(path.Kind), path.Endpoint, path.Reason
-		peer.RTTms = milliseconds(path.RTT)
+		peer.RTTms, peer.Via = milliseconds(path.RTT), via(o.Roster.Current(), path)
 		peer.RxBytes, peer.TxBytes = o.Transport.Mux.Traffic(peer.ID)
 		peer.Online = peer.Online || transport.Works(path)
 	}

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"tunneld/identity"
 	"tunneld/internal/base/quota"
 	"tunneld/internal/base/task"
@@ -23,6 +25,10 @@ const (
 	maxIntroducedAddrs = 8
 	// One member may ask for seekBurst introductions, then seekRate a second.
 	seekBurst, seekRate = 64, 8
+
+	// A relay is sought relayBurst times, then once each relayGap. That outlasts the search
+	// which an introduction starts, so one that cannot be met is not sought for ever.
+	relayBurst, relayGap = 3, 15 * time.Second
 
 	// hostHeartbeat keeps the link to the host from closing as idle.
 	hostHeartbeat = 20 * time.Second
@@ -44,6 +50,7 @@ type Finder struct {
 	Config
 	started time.Time
 	paces   quota.Rates[identity.ID]
+	relays  quota.Rates[identity.ID]
 
 	mu   sync.Mutex
 	call *rollCall // nil unless someone has asked
@@ -100,14 +107,14 @@ func (f *Finder) keepAlive(ctx context.Context, conv *control.Conversation) {
 	}
 }
 
-// seek asks the host for an introduction, which comes as a Sighting. Only a link
-// is cause for one, or two members that cannot meet would keep each other trying.
+// seek asks the host for an introduction, which comes as a Sighting. Only a link or a
+// relay is cause for one, or two members that cannot meet would keep each other trying.
 func (f *Finder) seek(peer identity.ID) {
 	if !f.Roster.Current().Serverless() || ledger.Hosting(f.Roster) || peer == f.Roster.Host() {
 		return
 	}
 	f.Tasks.Go(func(ctx context.Context) {
-		if !f.Transport.Linking(peer) || f.Transport.Socket.Path(peer).Kind == punch.Direct {
+		if f.Transport.Socket.Path(peer).Kind == punch.Direct || !f.Transport.Linking(peer) && !f.maySeekRelay(peer) {
 			return
 		}
 		f.showSelf()
@@ -115,6 +122,10 @@ func (f *Finder) seek(peer identity.ID) {
 			conv.Post(&pb.Control{Body: &pb.Control_Seek{Seek: &pb.Seek{Peer: peer[:], Addrs: formatAddrs(f.Transport.Socket.Private())}}})
 		}
 	})
+}
+
+func (f *Finder) maySeekRelay(peer identity.ID) bool {
+	return f.Roster.Current().Relay(peer) != nil && f.relays.Allow(peer, rate.Every(relayGap), relayBurst)
 }
 
 // showSelf pings the host at all its addresses. The path in use shows it only

@@ -32,8 +32,11 @@ func (i *isolation) current() rulebook.Isolation {
 // Parted reports whether the policy gives two members no path to each other.
 func (t *Transport) Parted(a, b identity.ID) bool { return t.isolation.current().Parts(a, b) }
 
-// Shuns is Parted, for this node and a peer.
-func (t *Transport) Shuns(peer identity.ID) bool { return t.Parted(t.isolation.roster.Self(), peer) }
+// Unlinked reports whether it gives them no link. A relay has paths without links.
+func (t *Transport) Unlinked(a, b identity.ID) bool { return t.isolation.current().Unlinks(a, b) }
+
+// Shuns is Unlinked, for this node and a peer.
+func (t *Transport) Shuns(peer identity.ID) bool { return t.Unlinked(t.isolation.roster.Self(), peer) }
 
 // dropShunned ends each link for which the policy no longer has a reason, until ctx ends.
 func (t *Transport) dropShunned(ctx context.Context) {

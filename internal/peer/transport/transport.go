@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"sync/atomic"
 
 	"tunneld/identity"
 	"tunneld/internal/base/tally"
@@ -52,6 +53,7 @@ type Transport struct {
 	admission *admission
 	paths     *paths
 	isolation isolation
+	relayRule atomic.Pointer[func(from, to identity.ID) bool]
 }
 
 // Open opens the node's port. Nobody gets in until Accept, so the socket calls back
@@ -89,7 +91,8 @@ func Open(cfg Config) (t *Transport, err error) {
 		Pass:       cfg.Pass,
 		NoSpray:    cfg.NoSpray,
 		Admit:      t.admission.admit,
-		Shun:       t.Shuns,
+		Shun:       func(peer identity.ID) bool { return t.Parted(cfg.Roster.Self(), peer) },
+		Relays:     t.relays,
 		Hints:      t.hints,
 		Tunneled:   func(addr netip.Addr) bool { return cfg.Roster.Current().InRange(addr) },
 		Locate:     func(ctx context.Context, peer identity.ID) []netip.AddrPort { return t.Servers.Locate(ctx, peer) },
@@ -136,7 +139,7 @@ func Works(path punch.Path) bool { return path.Kind == punch.Direct || path.Kind
 
 func (t *Transport) hints(peer identity.ID) []netip.AddrPort {
 	t.paths.wanted(peer)
-	return t.Book.Hints(peer)
+	return append(t.Book.Hints(peer), t.relayAddrs(peer)...)
 }
 
 func (t *Transport) reached(peer identity.ID, addr netip.AddrPort) {

@@ -63,7 +63,8 @@ func (w *writer) lowerDates(record *pb.RosterChange) {
 	m := cmp.Or(record.GetMember(), record.GetEdit())
 	for _, stamp := range []*pb.RosterStamp{
 		m.GetNameSet(), m.GetTagsSet(), m.GetOfferedSet(), m.GetApprovedSet(), m.GetSoftwareSet(), m.GetAddressSet(),
-		m.GetPersonSet(), m.GetStandingSet(), m.GetForerunnersSet(), record.GetSso().GetSet(), record.GetBar().GetSet(), record.GetDns().GetSet(),
+		m.GetPersonSet(), m.GetStandingSet(), m.GetForerunnersSet(), m.GetRelaySet(),
+		record.GetSso().GetSet(), record.GetBar().GetSet(), record.GetDns().GetSet(),
 		record.GetReach().GetServersSet(), record.GetReach().GetHostAddrsSet(), record.GetPolicy().GetSet(), record.GetSilence().GetSet(),
 	} {
 		if stamp.GetEpoch() > clockEpoch(w.now.AddDate(1, 0, 0)) {

@@ -164,7 +164,7 @@ func describe(r *Roster) []string {
 }
 
 func describeMember(m *Member) string {
-	return fmt.Sprint(m.ID, m.Name, m.nameSet == Stamp{}, m.IPv4, m.Tags, m.Ephemeral, m.Offered, m.Approved, m.Guest, m.Person, m.Standing, m.isBarred)
+	return fmt.Sprint(m.ID, m.Name, m.nameSet == Stamp{}, m.IPv4, m.Tags, m.Ephemeral, m.Offered, m.Approved, m.Guest, m.Person, m.Standing, m.isBarred, m.Relay)
 }
 
 func requireSame(t require.TestingT, want, got *Roster) {

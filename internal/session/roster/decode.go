@@ -123,6 +123,7 @@ func (d *decoder) edit(in *pb.RosterMember) Member {
 		Person: d.person(in.Person), personSet: decodeStamp(in.PersonSet),
 		Standing: decodeStanding(in.Standing), standingSet: decodeStamp(in.StandingSet),
 		forerunners: d.forerunners(in), forerunnersSet: decodeStamp(in.ForerunnersSet),
+		Relay: d.relay(in.Relay), relaySet: decodeStamp(in.RelaySet),
 	}
 	if j := in.Joining; j != nil {
 		m.joining = &joining{d.id(j.Invite), d.count(j.Use), j.Voucher, j.Position}

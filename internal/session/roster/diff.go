@@ -78,7 +78,7 @@ func (m *Member) same(other *Member) bool {
 	return m.Name == other.Name && (m.nameSet == Stamp{}) == (other.nameSet == Stamp{}) &&
 		m.offset == other.offset && m.Ephemeral == other.Ephemeral && slices.Equal(m.Tags, other.Tags) &&
 		m.Offered.Equal(other.Offered) && m.Approved.Equal(other.Approved) && reflect.DeepEqual(m.Guest, other.Guest) &&
-		m.Person.Equal(other.Person) && m.Standing == other.Standing && m.isBarred == other.isBarred
+		m.Person.Equal(other.Person) && m.Standing == other.Standing && m.isBarred == other.isBarred && m.Relay.equal(other.Relay)
 }
 
 // Removed lists those who are no longer members.

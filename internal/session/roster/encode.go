@@ -40,6 +40,7 @@ func (m Member) encode() *pb.RosterChange {
 	out.Software, out.SoftwareSet, out.AddressSet = m.Software.Encode(), m.softwareSet.encode(), m.addressSet.encode()
 	out.Person, out.PersonSet = m.Person.encode(), m.personSet.encode()
 	out.Standing, out.StandingSet = m.Standing.encode(), m.standingSet.encode()
+	out.Relay, out.RelaySet = m.Relay.Encode(), m.relaySet.encode()
 	if out.ForerunnersSet = m.forerunnersSet.encode(); out.ForerunnersSet != nil {
 		for _, id := range m.forerunners {
 			out.Forerunners = append(out.Forerunners, id[:])

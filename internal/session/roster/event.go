@@ -40,6 +40,8 @@ const (
 	EventRecovered    EventKind = "recovered"
 	EventSilence      EventKind = "silence"
 	EventDNS          EventKind = "dns"
+	EventRelay        EventKind = "relay"
+	EventRelayRemoved EventKind = "relay-removed"
 
 	EventSSO         EventKind = "sso"
 	EventSignedIn    EventKind = "signed-in"

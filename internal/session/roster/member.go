@@ -28,12 +28,13 @@ type Member struct {
 	Software   Software // as it last told an admin
 	Person     Person
 	Standing   Standing
+	Relay      *Relay // nil unless an admin has made it one
 
 	offset      uint32
 	joining     *joining      // at level 2, for one that came by an invite
 	forerunners []identity.ID // whose place it has taken, the latest first
 
-	nameSet, tagsSet, offeredSet, approvedSet, softwareSet, addressSet, personSet, standingSet, forerunnersSet Stamp
+	nameSet, tagsSet, offeredSet, approvedSet, softwareSet, addressSet, personSet, standingSet, forerunnersSet, relaySet Stamp
 
 	signedIn, isBarred bool // these come of the merge
 }

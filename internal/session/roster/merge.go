@@ -104,10 +104,11 @@ func (m *Member) takeLatest(other *Member) {
 	latest(&m.Person, &m.personSet, other.Person, other.personSet)
 	latest(&m.Standing, &m.standingSet, other.Standing, other.standingSet)
 	latest(&m.forerunners, &m.forerunnersSet, other.forerunners, other.forerunnersSet)
+	latest(&m.Relay, &m.relaySet, other.Relay, other.relaySet)
 }
 
 func (m *Member) stamps() []*Stamp {
-	return []*Stamp{&m.nameSet, &m.tagsSet, &m.offeredSet, &m.approvedSet, &m.softwareSet, &m.addressSet, &m.personSet, &m.standingSet, &m.forerunnersSet}
+	return []*Stamp{&m.nameSet, &m.tagsSet, &m.offeredSet, &m.approvedSet, &m.softwareSet, &m.addressSet, &m.personSet, &m.standingSet, &m.forerunnersSet, &m.relaySet}
 }
 
 func (s *state) mergeSettings(other *state) {
@@ -179,7 +180,7 @@ func (s *state) takeMembers(other *state) []Member {
 	})
 	empty := newState()
 	s.members, s.names, s.addrs = empty.members, empty.names, empty.addrs
-	s.routers, s.guests = empty.routers, empty.guests
+	s.routers, s.guests, s.relays = empty.routers, empty.guests, empty.relays
 	return members
 }
 

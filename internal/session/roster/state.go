@@ -22,6 +22,7 @@ type state struct {
 
 	members, names, addrs  table[Member]
 	routers, guests        table[Member] // those with routes; by gateway
+	relays                 table[Member]
 	owned, dated, barred   table[Member] // by user; by when their access ends; of people who are kept out
 	removals, removedNames table[Removal]
 	invites                table[Invite]
@@ -33,6 +34,7 @@ func newState() state {
 		members:      newTable(func(a, b *Member) int { return a.ID.Compare(b.ID) }),
 		names:        newTable(func(a, b *Member) int { return cmp.Compare(a.Name, b.Name) }),
 		addrs:        newTable(byOffset),
+		relays:       newTable(byOffset),
 		routers:      newTable(byOffset),
 		guests:       newTable(func(a, b *Member) int { return cmp.Or(a.Guest.Gateway.Compare(b.Guest.Gateway), byOffset(a, b)) }),
 		owned:        newTable(func(a, b *Member) int { return cmp.Or(cmp.Compare(a.Person.User, b.Person.User), byOffset(a, b)) }),
@@ -51,7 +53,7 @@ func byOffset(a, b *Member) int { return cmp.Compare(a.offset, b.offset) }
 func (s *state) clone() state {
 	c := *s
 	c.members, c.names, c.addrs = s.members.clone(), s.names.clone(), s.addrs.clone()
-	c.routers, c.guests = s.routers.clone(), s.guests.clone()
+	c.routers, c.guests, c.relays = s.routers.clone(), s.guests.clone(), s.relays.clone()
 	c.owned, c.dated, c.barred = s.owned.clone(), s.dated.clone(), s.barred.clone()
 	c.removals, c.removedNames = s.removals.clone(), s.removedNames.clone()
 	c.invites, c.events = s.invites.clone(), s.events.clone()
@@ -121,6 +123,8 @@ func (s *state) putMember(m Member) error {
 	}
 	if m.Guest != nil {
 		s.guests.put(&m)
+	} else if m.Relay != nil {
+		s.relays.put(&m)
 	}
 	if m.Person.User != "" {
 		s.owned.put(&m)
@@ -140,6 +144,7 @@ func (s *state) dropMember(id identity.ID) {
 		s.names.delete(&m)
 		s.addrs.delete(&m)
 		s.routers.delete(&m)
+		s.relays.delete(&m)
 		s.owned.delete(&m)
 		s.dated.delete(&m)
 		s.barred.delete(&m)

@@ -21,9 +21,14 @@ func (i Isolation) At(r *roster.Roster) Isolation {
 // InForce reports whether the policy isolates.
 func (i Isolation) InForce() bool { return i.book.rules != nil }
 
-// Parts reports whether a and b are members that no rule connects, in either direction, and
-// of which neither is needed for news of the roster.
+// Parts reports whether a and b are to have no path. Everyone may have one to a relay.
 func (i Isolation) Parts(a, b identity.ID) bool {
+	return i.Unlinks(a, b) && i.book.roster.Relay(a) == nil && i.book.roster.Relay(b) == nil
+}
+
+// Unlinks reports whether a and b are members that no rule connects, in either direction, and
+// of which neither is needed for news of the roster. They are to have no link.
+func (i Isolation) Unlinks(a, b identity.ID) bool {
 	r := i.book.roster
 	if !i.InForce() || r.BringsNews(a) || r.BringsNews(b) || !r.Has(a) || !r.Has(b) {
 		return false

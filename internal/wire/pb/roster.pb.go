@@ -128,7 +128,7 @@ func (x RosterDNS_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RosterDNS_Kind.Descriptor instead.
 func (RosterDNS_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{22, 0}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{23, 0}
 }
 
 // Consecutive records, of which only the first may be a snapshot. Times are
@@ -1638,6 +1638,8 @@ type RosterMember struct {
 	StandingSet    *RosterStamp           `protobuf:"bytes,21,opt,name=standing_set,json=standingSet,proto3" json:"standing_set,omitempty"`
 	Forerunners    [][]byte               `protobuf:"bytes,22,rep,name=forerunners,proto3" json:"forerunners,omitempty"` // the keys whose place it has taken, the latest first
 	ForerunnersSet *RosterStamp           `protobuf:"bytes,23,opt,name=forerunners_set,json=forerunnersSet,proto3" json:"forerunners_set,omitempty"`
+	Relay          *RosterRelay           `protobuf:"bytes,24,opt,name=relay,proto3" json:"relay,omitempty"`
+	RelaySet       *RosterStamp           `protobuf:"bytes,25,opt,name=relay_set,json=relaySet,proto3" json:"relay_set,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1833,6 +1835,64 @@ func (x *RosterMember) GetForerunnersSet() *RosterStamp {
 	return nil
 }
 
+func (x *RosterMember) GetRelay() *RosterRelay {
+	if x != nil {
+		return x.Relay
+	}
+	return nil
+}
+
+func (x *RosterMember) GetRelaySet() *RosterStamp {
+	if x != nil {
+		return x.RelaySet
+	}
+	return nil
+}
+
+type RosterRelay struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Addrs         []string               `protobuf:"bytes,1,rep,name=addrs,proto3" json:"addrs,omitempty"` // each an IP address and a port
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RosterRelay) Reset() {
+	*x = RosterRelay{}
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RosterRelay) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RosterRelay) ProtoMessage() {}
+
+func (x *RosterRelay) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RosterRelay.ProtoReflect.Descriptor instead.
+func (*RosterRelay) Descriptor() ([]byte, []int) {
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RosterRelay) GetAddrs() []string {
+	if x != nil {
+		return x.Addrs
+	}
+	return nil
+}
+
 type RosterPerson struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
@@ -1846,7 +1906,7 @@ type RosterPerson struct {
 
 func (x *RosterPerson) Reset() {
 	*x = RosterPerson{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[18]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1858,7 +1918,7 @@ func (x *RosterPerson) String() string {
 func (*RosterPerson) ProtoMessage() {}
 
 func (x *RosterPerson) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[18]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1871,7 +1931,7 @@ func (x *RosterPerson) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterPerson.ProtoReflect.Descriptor instead.
 func (*RosterPerson) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{18}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RosterPerson) GetUser() string {
@@ -1920,7 +1980,7 @@ type RosterStanding struct {
 
 func (x *RosterStanding) Reset() {
 	*x = RosterStanding{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[19]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +1992,7 @@ func (x *RosterStanding) String() string {
 func (*RosterStanding) ProtoMessage() {}
 
 func (x *RosterStanding) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[19]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2005,7 @@ func (x *RosterStanding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterStanding.ProtoReflect.Descriptor instead.
 func (*RosterStanding) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{19}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RosterStanding) GetUntil() int64 {
@@ -1982,7 +2042,7 @@ type RosterBar struct {
 
 func (x *RosterBar) Reset() {
 	*x = RosterBar{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[20]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1994,7 +2054,7 @@ func (x *RosterBar) String() string {
 func (*RosterBar) ProtoMessage() {}
 
 func (x *RosterBar) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[20]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2007,7 +2067,7 @@ func (x *RosterBar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterBar.ProtoReflect.Descriptor instead.
 func (*RosterBar) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RosterBar) GetKey() string {
@@ -2056,7 +2116,7 @@ type RosterSSO struct {
 
 func (x *RosterSSO) Reset() {
 	*x = RosterSSO{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[21]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2068,7 +2128,7 @@ func (x *RosterSSO) String() string {
 func (*RosterSSO) ProtoMessage() {}
 
 func (x *RosterSSO) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[21]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2081,7 +2141,7 @@ func (x *RosterSSO) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterSSO.ProtoReflect.Descriptor instead.
 func (*RosterSSO) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{21}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RosterSSO) GetIssuer() string {
@@ -2169,7 +2229,7 @@ type RosterDNS struct {
 
 func (x *RosterDNS) Reset() {
 	*x = RosterDNS{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[22]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2181,7 +2241,7 @@ func (x *RosterDNS) String() string {
 func (*RosterDNS) ProtoMessage() {}
 
 func (x *RosterDNS) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[22]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2194,7 +2254,7 @@ func (x *RosterDNS) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterDNS.ProtoReflect.Descriptor instead.
 func (*RosterDNS) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{22}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RosterDNS) GetKind() RosterDNS_Kind {
@@ -2236,7 +2296,7 @@ type RosterTrust struct {
 
 func (x *RosterTrust) Reset() {
 	*x = RosterTrust{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[23]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2248,7 +2308,7 @@ func (x *RosterTrust) String() string {
 func (*RosterTrust) ProtoMessage() {}
 
 func (x *RosterTrust) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[23]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2261,7 +2321,7 @@ func (x *RosterTrust) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterTrust.ProtoReflect.Descriptor instead.
 func (*RosterTrust) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{23}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RosterTrust) GetIssuer() string {
@@ -2295,7 +2355,7 @@ type SpentToken struct {
 
 func (x *SpentToken) Reset() {
 	*x = SpentToken{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[24]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +2367,7 @@ func (x *SpentToken) String() string {
 func (*SpentToken) ProtoMessage() {}
 
 func (x *SpentToken) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[24]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +2380,7 @@ func (x *SpentToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpentToken.ProtoReflect.Descriptor instead.
 func (*SpentToken) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{24}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SpentToken) GetHash() []byte {
@@ -2349,7 +2409,7 @@ type RosterRoutes struct {
 
 func (x *RosterRoutes) Reset() {
 	*x = RosterRoutes{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[25]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2361,7 +2421,7 @@ func (x *RosterRoutes) String() string {
 func (*RosterRoutes) ProtoMessage() {}
 
 func (x *RosterRoutes) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[25]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2374,7 +2434,7 @@ func (x *RosterRoutes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterRoutes.ProtoReflect.Descriptor instead.
 func (*RosterRoutes) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{25}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RosterRoutes) GetPrefixes() []string {
@@ -2415,7 +2475,7 @@ type RosterGuest struct {
 
 func (x *RosterGuest) Reset() {
 	*x = RosterGuest{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[26]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2427,7 +2487,7 @@ func (x *RosterGuest) String() string {
 func (*RosterGuest) ProtoMessage() {}
 
 func (x *RosterGuest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[26]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2440,7 +2500,7 @@ func (x *RosterGuest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterGuest.ProtoReflect.Descriptor instead.
 func (*RosterGuest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{26}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RosterGuest) GetWireguardKey() []byte {
@@ -2470,7 +2530,7 @@ type RosterRemoval struct {
 
 func (x *RosterRemoval) Reset() {
 	*x = RosterRemoval{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[27]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2482,7 +2542,7 @@ func (x *RosterRemoval) String() string {
 func (*RosterRemoval) ProtoMessage() {}
 
 func (x *RosterRemoval) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[27]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2495,7 +2555,7 @@ func (x *RosterRemoval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterRemoval.ProtoReflect.Descriptor instead.
 func (*RosterRemoval) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{27}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RosterRemoval) GetId() []byte {
@@ -2560,7 +2620,7 @@ type RosterInvite struct {
 
 func (x *RosterInvite) Reset() {
 	*x = RosterInvite{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[28]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +2632,7 @@ func (x *RosterInvite) String() string {
 func (*RosterInvite) ProtoMessage() {}
 
 func (x *RosterInvite) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[28]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2645,7 @@ func (x *RosterInvite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterInvite.ProtoReflect.Descriptor instead.
 func (*RosterInvite) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{28}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RosterInvite) GetKey() []byte {
@@ -2712,7 +2772,7 @@ type RosterReach struct {
 
 func (x *RosterReach) Reset() {
 	*x = RosterReach{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[29]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2724,7 +2784,7 @@ func (x *RosterReach) String() string {
 func (*RosterReach) ProtoMessage() {}
 
 func (x *RosterReach) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[29]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2737,7 +2797,7 @@ func (x *RosterReach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterReach.ProtoReflect.Descriptor instead.
 func (*RosterReach) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{29}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RosterReach) GetServers() []*RosterServer {
@@ -2780,7 +2840,7 @@ type RosterServer struct {
 
 func (x *RosterServer) Reset() {
 	*x = RosterServer{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[30]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2792,7 +2852,7 @@ func (x *RosterServer) String() string {
 func (*RosterServer) ProtoMessage() {}
 
 func (x *RosterServer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[30]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2805,7 +2865,7 @@ func (x *RosterServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterServer.ProtoReflect.Descriptor instead.
 func (*RosterServer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{30}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RosterServer) GetId() []byte {
@@ -2851,7 +2911,7 @@ type RosterPolicy struct {
 
 func (x *RosterPolicy) Reset() {
 	*x = RosterPolicy{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[31]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2863,7 +2923,7 @@ func (x *RosterPolicy) String() string {
 func (*RosterPolicy) ProtoMessage() {}
 
 func (x *RosterPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[31]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2876,7 +2936,7 @@ func (x *RosterPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterPolicy.ProtoReflect.Descriptor instead.
 func (*RosterPolicy) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{31}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RosterPolicy) GetSource() []byte {
@@ -2940,7 +3000,7 @@ type RosterEvent struct {
 
 func (x *RosterEvent) Reset() {
 	*x = RosterEvent{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[32]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2952,7 +3012,7 @@ func (x *RosterEvent) String() string {
 func (*RosterEvent) ProtoMessage() {}
 
 func (x *RosterEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[32]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2965,7 +3025,7 @@ func (x *RosterEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterEvent.ProtoReflect.Descriptor instead.
 func (*RosterEvent) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{32}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RosterEvent) GetStamp() *RosterStamp {
@@ -3053,7 +3113,7 @@ type InviteText struct {
 
 func (x *InviteText) Reset() {
 	*x = InviteText{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[33]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3065,7 +3125,7 @@ func (x *InviteText) String() string {
 func (*InviteText) ProtoMessage() {}
 
 func (x *InviteText) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[33]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3078,7 +3138,7 @@ func (x *InviteText) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InviteText.ProtoReflect.Descriptor instead.
 func (*InviteText) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{33}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *InviteText) GetHost() []byte {
@@ -3127,7 +3187,7 @@ type InviteText_Server struct {
 
 func (x *InviteText_Server) Reset() {
 	*x = InviteText_Server{}
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[38]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3139,7 +3199,7 @@ func (x *InviteText_Server) String() string {
 func (*InviteText_Server) ProtoMessage() {}
 
 func (x *InviteText_Server) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_pb_roster_proto_msgTypes[38]
+	mi := &file_internal_wire_pb_roster_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3152,7 +3212,7 @@ func (x *InviteText_Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InviteText_Server.ProtoReflect.Descriptor instead.
 func (*InviteText_Server) Descriptor() ([]byte, []int) {
-	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{33, 0}
+	return file_internal_wire_pb_roster_proto_rawDescGZIP(), []int{34, 0}
 }
 
 func (x *InviteText_Server) GetId() []byte {
@@ -3297,7 +3357,7 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\"6\n" +
 	"\fRosterRanges\x12\x12\n" +
 	"\x04ipv4\x18\x01 \x01(\tR\x04ipv4\x12\x12\n" +
-	"\x04ipv6\x18\x02 \x01(\tR\x04ipv6\"\x82\b\n" +
+	"\x04ipv6\x18\x02 \x01(\tR\x04ipv6\"\xe1\b\n" +
 	"\fRosterMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -3325,7 +3385,11 @@ const file_internal_wire_pb_roster_proto_rawDesc = "" +
 	"\bstanding\x18\x14 \x01(\v2\x17.tunneld.RosterStandingR\bstanding\x127\n" +
 	"\fstanding_set\x18\x15 \x01(\v2\x14.tunneld.RosterStampR\vstandingSet\x12 \n" +
 	"\vforerunners\x18\x16 \x03(\fR\vforerunners\x12=\n" +
-	"\x0fforerunners_set\x18\x17 \x01(\v2\x14.tunneld.RosterStampR\x0eforerunnersSet\"\x84\x01\n" +
+	"\x0fforerunners_set\x18\x17 \x01(\v2\x14.tunneld.RosterStampR\x0eforerunnersSet\x12*\n" +
+	"\x05relay\x18\x18 \x01(\v2\x14.tunneld.RosterRelayR\x05relay\x121\n" +
+	"\trelay_set\x18\x19 \x01(\v2\x14.tunneld.RosterStampR\brelaySet\"#\n" +
+	"\vRosterRelay\x12\x14\n" +
+	"\x05addrs\x18\x01 \x03(\tR\x05addrs\"\x84\x01\n" +
 	"\fRosterPerson\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x16\n" +
@@ -3475,7 +3539,7 @@ func file_internal_wire_pb_roster_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_pb_roster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_pb_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_internal_wire_pb_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_internal_wire_pb_roster_proto_goTypes = []any{
 	(RosterAct_Kind)(0),       // 0: tunneld.RosterAct.Kind
 	(RosterDNS_Kind)(0),       // 1: tunneld.RosterDNS.Kind
@@ -3497,27 +3561,28 @@ var file_internal_wire_pb_roster_proto_goTypes = []any{
 	(*RosterStamp)(nil),       // 17: tunneld.RosterStamp
 	(*RosterRanges)(nil),      // 18: tunneld.RosterRanges
 	(*RosterMember)(nil),      // 19: tunneld.RosterMember
-	(*RosterPerson)(nil),      // 20: tunneld.RosterPerson
-	(*RosterStanding)(nil),    // 21: tunneld.RosterStanding
-	(*RosterBar)(nil),         // 22: tunneld.RosterBar
-	(*RosterSSO)(nil),         // 23: tunneld.RosterSSO
-	(*RosterDNS)(nil),         // 24: tunneld.RosterDNS
-	(*RosterTrust)(nil),       // 25: tunneld.RosterTrust
-	(*SpentToken)(nil),        // 26: tunneld.SpentToken
-	(*RosterRoutes)(nil),      // 27: tunneld.RosterRoutes
-	(*RosterGuest)(nil),       // 28: tunneld.RosterGuest
-	(*RosterRemoval)(nil),     // 29: tunneld.RosterRemoval
-	(*RosterInvite)(nil),      // 30: tunneld.RosterInvite
-	(*RosterReach)(nil),       // 31: tunneld.RosterReach
-	(*RosterServer)(nil),      // 32: tunneld.RosterServer
-	(*RosterPolicy)(nil),      // 33: tunneld.RosterPolicy
-	(*RosterEvent)(nil),       // 34: tunneld.RosterEvent
-	(*InviteText)(nil),        // 35: tunneld.InviteText
-	nil,                       // 36: tunneld.RosterTrust.ClaimsEntry
-	nil,                       // 37: tunneld.RosterRoutes.MappedEntry
-	nil,                       // 38: tunneld.RosterPolicy.NamesEntry
-	nil,                       // 39: tunneld.RosterPolicy.ApprovalsEntry
-	(*InviteText_Server)(nil), // 40: tunneld.InviteText.Server
+	(*RosterRelay)(nil),       // 20: tunneld.RosterRelay
+	(*RosterPerson)(nil),      // 21: tunneld.RosterPerson
+	(*RosterStanding)(nil),    // 22: tunneld.RosterStanding
+	(*RosterBar)(nil),         // 23: tunneld.RosterBar
+	(*RosterSSO)(nil),         // 24: tunneld.RosterSSO
+	(*RosterDNS)(nil),         // 25: tunneld.RosterDNS
+	(*RosterTrust)(nil),       // 26: tunneld.RosterTrust
+	(*SpentToken)(nil),        // 27: tunneld.SpentToken
+	(*RosterRoutes)(nil),      // 28: tunneld.RosterRoutes
+	(*RosterGuest)(nil),       // 29: tunneld.RosterGuest
+	(*RosterRemoval)(nil),     // 30: tunneld.RosterRemoval
+	(*RosterInvite)(nil),      // 31: tunneld.RosterInvite
+	(*RosterReach)(nil),       // 32: tunneld.RosterReach
+	(*RosterServer)(nil),      // 33: tunneld.RosterServer
+	(*RosterPolicy)(nil),      // 34: tunneld.RosterPolicy
+	(*RosterEvent)(nil),       // 35: tunneld.RosterEvent
+	(*InviteText)(nil),        // 36: tunneld.InviteText
+	nil,                       // 37: tunneld.RosterTrust.ClaimsEntry
+	nil,                       // 38: tunneld.RosterRoutes.MappedEntry
+	nil,                       // 39: tunneld.RosterPolicy.NamesEntry
+	nil,                       // 40: tunneld.RosterPolicy.ApprovalsEntry
+	(*InviteText_Server)(nil), // 41: tunneld.InviteText.Server
 }
 var file_internal_wire_pb_roster_proto_depIdxs = []int32{
 	12, // 0: tunneld.RosterUpdate.records:type_name -> tunneld.RosterRecord
@@ -3534,23 +3599,23 @@ var file_internal_wire_pb_roster_proto_depIdxs = []int32{
 	15, // 11: tunneld.RosterHead.marks:type_name -> tunneld.RosterMark
 	18, // 12: tunneld.RosterChange.ranges:type_name -> tunneld.RosterRanges
 	19, // 13: tunneld.RosterChange.member:type_name -> tunneld.RosterMember
-	29, // 14: tunneld.RosterChange.removal:type_name -> tunneld.RosterRemoval
-	30, // 15: tunneld.RosterChange.invite:type_name -> tunneld.RosterInvite
-	31, // 16: tunneld.RosterChange.reach:type_name -> tunneld.RosterReach
-	33, // 17: tunneld.RosterChange.policy:type_name -> tunneld.RosterPolicy
-	34, // 18: tunneld.RosterChange.event:type_name -> tunneld.RosterEvent
+	30, // 14: tunneld.RosterChange.removal:type_name -> tunneld.RosterRemoval
+	31, // 15: tunneld.RosterChange.invite:type_name -> tunneld.RosterInvite
+	32, // 16: tunneld.RosterChange.reach:type_name -> tunneld.RosterReach
+	34, // 17: tunneld.RosterChange.policy:type_name -> tunneld.RosterPolicy
+	35, // 18: tunneld.RosterChange.event:type_name -> tunneld.RosterEvent
 	19, // 19: tunneld.RosterChange.edit:type_name -> tunneld.RosterMember
 	8,  // 20: tunneld.RosterChange.use:type_name -> tunneld.InviteUse
 	9,  // 21: tunneld.RosterChange.silence:type_name -> tunneld.RosterSilence
 	7,  // 22: tunneld.RosterChange.origin:type_name -> tunneld.ChainOrigin
-	23, // 23: tunneld.RosterChange.sso:type_name -> tunneld.RosterSSO
-	22, // 24: tunneld.RosterChange.bar:type_name -> tunneld.RosterBar
-	26, // 25: tunneld.RosterChange.token:type_name -> tunneld.SpentToken
-	24, // 26: tunneld.RosterChange.dns:type_name -> tunneld.RosterDNS
-	24, // 27: tunneld.RosterChange.forget_dns:type_name -> tunneld.RosterDNS
-	27, // 28: tunneld.RosterMember.offered:type_name -> tunneld.RosterRoutes
-	27, // 29: tunneld.RosterMember.approved:type_name -> tunneld.RosterRoutes
-	28, // 30: tunneld.RosterMember.guest:type_name -> tunneld.RosterGuest
+	24, // 23: tunneld.RosterChange.sso:type_name -> tunneld.RosterSSO
+	23, // 24: tunneld.RosterChange.bar:type_name -> tunneld.RosterBar
+	27, // 25: tunneld.RosterChange.token:type_name -> tunneld.SpentToken
+	25, // 26: tunneld.RosterChange.dns:type_name -> tunneld.RosterDNS
+	25, // 27: tunneld.RosterChange.forget_dns:type_name -> tunneld.RosterDNS
+	28, // 28: tunneld.RosterMember.offered:type_name -> tunneld.RosterRoutes
+	28, // 29: tunneld.RosterMember.approved:type_name -> tunneld.RosterRoutes
+	29, // 30: tunneld.RosterMember.guest:type_name -> tunneld.RosterGuest
 	17, // 31: tunneld.RosterMember.name_set:type_name -> tunneld.RosterStamp
 	17, // 32: tunneld.RosterMember.tags_set:type_name -> tunneld.RosterStamp
 	17, // 33: tunneld.RosterMember.offered_set:type_name -> tunneld.RosterStamp
@@ -3559,35 +3624,37 @@ var file_internal_wire_pb_roster_proto_depIdxs = []int32{
 	17, // 36: tunneld.RosterMember.software_set:type_name -> tunneld.RosterStamp
 	17, // 37: tunneld.RosterMember.address_set:type_name -> tunneld.RosterStamp
 	11, // 38: tunneld.RosterMember.joining:type_name -> tunneld.RosterJoining
-	20, // 39: tunneld.RosterMember.person:type_name -> tunneld.RosterPerson
+	21, // 39: tunneld.RosterMember.person:type_name -> tunneld.RosterPerson
 	17, // 40: tunneld.RosterMember.person_set:type_name -> tunneld.RosterStamp
-	21, // 41: tunneld.RosterMember.standing:type_name -> tunneld.RosterStanding
+	22, // 41: tunneld.RosterMember.standing:type_name -> tunneld.RosterStanding
 	17, // 42: tunneld.RosterMember.standing_set:type_name -> tunneld.RosterStamp
 	17, // 43: tunneld.RosterMember.forerunners_set:type_name -> tunneld.RosterStamp
-	17, // 44: tunneld.RosterBar.set:type_name -> tunneld.RosterStamp
-	17, // 45: tunneld.RosterSSO.set:type_name -> tunneld.RosterStamp
-	1,  // 46: tunneld.RosterDNS.kind:type_name -> tunneld.RosterDNS.Kind
-	17, // 47: tunneld.RosterDNS.set:type_name -> tunneld.RosterStamp
-	36, // 48: tunneld.RosterTrust.claims:type_name -> tunneld.RosterTrust.ClaimsEntry
-	37, // 49: tunneld.RosterRoutes.mapped:type_name -> tunneld.RosterRoutes.MappedEntry
-	25, // 50: tunneld.RosterInvite.trust:type_name -> tunneld.RosterTrust
-	32, // 51: tunneld.RosterReach.servers:type_name -> tunneld.RosterServer
-	17, // 52: tunneld.RosterReach.servers_set:type_name -> tunneld.RosterStamp
-	17, // 53: tunneld.RosterReach.host_addrs_set:type_name -> tunneld.RosterStamp
-	38, // 54: tunneld.RosterPolicy.names:type_name -> tunneld.RosterPolicy.NamesEntry
-	17, // 55: tunneld.RosterPolicy.set:type_name -> tunneld.RosterStamp
-	17, // 56: tunneld.RosterPolicy.entry:type_name -> tunneld.RosterStamp
-	17, // 57: tunneld.RosterPolicy.seen:type_name -> tunneld.RosterStamp
-	39, // 58: tunneld.RosterPolicy.approvals:type_name -> tunneld.RosterPolicy.ApprovalsEntry
-	17, // 59: tunneld.RosterEvent.stamp:type_name -> tunneld.RosterStamp
-	17, // 60: tunneld.RosterEvent.kept:type_name -> tunneld.RosterStamp
-	40, // 61: tunneld.InviteText.servers:type_name -> tunneld.InviteText.Server
-	27, // 62: tunneld.RosterPolicy.ApprovalsEntry.value:type_name -> tunneld.RosterRoutes
-	63, // [63:63] is the sub-list for method output_type
-	63, // [63:63] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	20, // 44: tunneld.RosterMember.relay:type_name -> tunneld.RosterRelay
+	17, // 45: tunneld.RosterMember.relay_set:type_name -> tunneld.RosterStamp
+	17, // 46: tunneld.RosterBar.set:type_name -> tunneld.RosterStamp
+	17, // 47: tunneld.RosterSSO.set:type_name -> tunneld.RosterStamp
+	1,  // 48: tunneld.RosterDNS.kind:type_name -> tunneld.RosterDNS.Kind
+	17, // 49: tunneld.RosterDNS.set:type_name -> tunneld.RosterStamp
+	37, // 50: tunneld.RosterTrust.claims:type_name -> tunneld.RosterTrust.ClaimsEntry
+	38, // 51: tunneld.RosterRoutes.mapped:type_name -> tunneld.RosterRoutes.MappedEntry
+	26, // 52: tunneld.RosterInvite.trust:type_name -> tunneld.RosterTrust
+	33, // 53: tunneld.RosterReach.servers:type_name -> tunneld.RosterServer
+	17, // 54: tunneld.RosterReach.servers_set:type_name -> tunneld.RosterStamp
+	17, // 55: tunneld.RosterReach.host_addrs_set:type_name -> tunneld.RosterStamp
+	39, // 56: tunneld.RosterPolicy.names:type_name -> tunneld.RosterPolicy.NamesEntry
+	17, // 57: tunneld.RosterPolicy.set:type_name -> tunneld.RosterStamp
+	17, // 58: tunneld.RosterPolicy.entry:type_name -> tunneld.RosterStamp
+	17, // 59: tunneld.RosterPolicy.seen:type_name -> tunneld.RosterStamp
+	40, // 60: tunneld.RosterPolicy.approvals:type_name -> tunneld.RosterPolicy.ApprovalsEntry
+	17, // 61: tunneld.RosterEvent.stamp:type_name -> tunneld.RosterStamp
+	17, // 62: tunneld.RosterEvent.kept:type_name -> tunneld.RosterStamp
+	41, // 63: tunneld.InviteText.servers:type_name -> tunneld.InviteText.Server
+	28, // 64: tunneld.RosterPolicy.ApprovalsEntry.value:type_name -> tunneld.RosterRoutes
+	65, // [65:65] is the sub-list for method output_type
+	65, // [65:65] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_pb_roster_proto_init() }
@@ -3625,7 +3692,7 @@ func file_internal_wire_pb_roster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_pb_roster_proto_rawDesc), len(file_internal_wire_pb_roster_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
