@@ -71,6 +71,8 @@ func lastSeen(m api.Listing) string {
 	switch {
 	case m.Online:
 		return "now"
+	case m.Unknown:
+		return "unknown"
 	case m.LastSeen.IsZero():
 		return "-"
 	}

@@ -13,7 +13,10 @@ func (a *app) serversCommand() *cobra.Command {
 		Use:   "servers",
 		Short: "List, add and remove the session's rendezvous servers",
 		Long: `List the session's rendezvous servers. On a full admin, the commands below change
-the list, and members follow it without a new invite.`,
+the list, and members follow it without a new invite.
+
+In a large session a member keeps to two of them, its homes, and shows the
+others as not needed. An admin is connected to all.`,
 		Example: "  tunneld servers",
 		Args:    noCommand,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -56,6 +59,11 @@ func printServers(p *printer, list api.Servers) {
 		state, addresses := cell{"not connected", red}, strings.Join(s.Addresses, ", ")
 		if s.Connected {
 			state = cell{"connected", green}
+		} else if s.Spare {
+			state = cell{"not needed", faint}
+		}
+		if s.Home {
+			state.text += ", home"
 		}
 		if s.Embedded {
 			addresses += " (embedded)"

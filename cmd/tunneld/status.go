@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,6 +26,7 @@ func (a *app) statusCommand() *cobra.Command {
   relay        through a rendezvous or the member named, encrypted end to end
   idle         online, with no traffic lately; a path opens on first use
   unreachable  tried, with no answer
+  unknown      in a large session, its servers did not say whether it is online
   guest        a WireGuard app; only its gateway knows whether it is connected
 
 Below the table is why a path is not direct, and what would fix it. Any local
@@ -108,11 +110,16 @@ func attendance(peers []api.Peer) string {
 	if len(peers) == 0 {
 		return "no peers yet"
 	}
-	online := 0
+	online, unknown := 0, 0
 	for _, peer := range peers {
 		if peer.Online {
 			online++
+		} else if peer.Unknown {
+			unknown++
 		}
+	}
+	if unknown > 0 {
+		return fmt.Sprintf("%d of %s online, %d unknown", online, count(len(peers), "peer"), unknown)
 	}
 	return fmt.Sprintf("%d of %s online", online, count(len(peers), "peer"))
 }
@@ -141,6 +148,8 @@ func pathCell(peer api.Peer) cell {
 	switch {
 	case peer.Inactive != "":
 		return cell{inactivityText(peer.Inactive), yellow}
+	case peer.Unknown && peer.Path != api.PathUnreachable:
+		return cell{"unknown", faint}
 	case !peer.Online && peer.LastSeen.IsZero():
 		return cell{"offline", faint}
 	case !peer.Online:
@@ -165,13 +174,20 @@ func remarks(status api.Status) (lines []string) {
 	if status.State == api.StateUp {
 		lines = explainPaths(status.Peers)
 	}
+	var homes []string
 	for _, server := range status.Servers {
+		if server.Home {
+			homes = append(homes, server.Address)
+		}
 		if !server.Connected && status.State == api.StateUp {
 			reason := cmp.Or(server.Error, "no answer yet")
 			lines = append(lines, sentence(fmt.Sprintf("The rendezvous at %s is not connected: %s", server.Address, reason)))
 		} else if server.TCP {
 			lines = append(lines, fmt.Sprintf("The rendezvous at %s is reached by TCP, since UDP does not get through to it.", server.Address))
 		}
+	}
+	if len(homes) > 0 {
+		lines = append(lines, fmt.Sprintf("This machine's home servers are at %s.", strings.Join(homes, " and ")))
 	}
 	if status.State == api.StateDown && len(status.Notices) == 0 {
 		lines = append(lines, "Bring it up with `sudo tunneld up`.")

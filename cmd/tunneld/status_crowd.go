@@ -38,16 +38,19 @@ func foremost(peers []api.Peer, rows int) (kept []api.Peer, others string) {
 	return kept, fmt.Sprintf("and %d more: %s", len(peers)-rows, strings.Join(parts, ", "))
 }
 
-var rankNames = [...]string{"unreachable", "relayed", "direct", "idle", "offline"}
+var rankNames = [...]string{"unreachable", "relayed", "direct", "idle", "unknown", "offline"}
 
 func rank(peer api.Peer) int {
+	if peer.Unknown {
+		return len(rankNames) - 2
+	}
 	if !peer.Online {
 		return len(rankNames) - 1
 	}
 	if r := slices.Index([]api.Path{api.PathUnreachable, api.PathRelay, api.PathDirect}, peer.Path); r >= 0 {
 		return r
 	}
-	return len(rankNames) - 2
+	return len(rankNames) - 3
 }
 
 // explainPaths gives one sentence to all the peers that share a path and a reason.

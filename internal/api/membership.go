@@ -51,6 +51,7 @@ type Listing struct {
 	Version  string    `json:"version,omitempty"` // of tunneld, as it last told an admin
 	System   string    `json:"system,omitempty"`
 	Online   bool      `json:"online,omitempty"`
+	Unknown  bool      `json:"unknown,omitempty"`  // as in Peer
 	LastSeen time.Time `json:"last_seen,omitzero"` // zero if it is online, or if that is not known
 }
 
@@ -118,6 +119,8 @@ type ListedServer struct {
 	Addresses []string    `json:"addresses"`
 	Embedded  bool        `json:"embedded,omitempty"` // it runs inside this daemon
 	Connected bool        `json:"connected"`
+	Home      bool        `json:"home,omitempty"`  // as in Server
+	Spare     bool        `json:"spare,omitempty"` // this node keeps to others, so it is not connected
 }
 
 // ServerRequest gives a locator. RemoveServer also takes an ID, an address, or

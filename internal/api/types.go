@@ -74,6 +74,7 @@ type Member struct {
 type Peer struct {
 	Member
 	Online   bool      `json:"online"`
+	Unknown  bool      `json:"unknown,omitempty"` // it may be online, at servers that did not say
 	LastSeen time.Time `json:"last_seen,omitzero"`
 	Path     Path      `json:"path"`
 	Endpoint string    `json:"endpoint"`      // the peer's address, or the relay's
@@ -90,7 +91,8 @@ type Server struct {
 	ID        identity.ID `json:"id"`
 	Address   string      `json:"address"`
 	Connected bool        `json:"connected"`
-	TCP       bool        `json:"tcp,omitempty"` // UDP does not get through to it
+	Home      bool        `json:"home,omitempty"` // one of the two that this node keeps to in a large session
+	TCP       bool        `json:"tcp,omitempty"`  // UDP does not get through to it
 	RTTms     float64     `json:"rtt_ms"`
 	Error     string      `json:"error,omitempty"`
 }

@@ -116,7 +116,7 @@ func (n *Node) Status(ctx context.Context) api.Status {
 	}
 	for i := range report.Peers {
 		if report.Peers[i].Online {
-			report.Peers[i].LastSeen = time.Time{}
+			report.Peers[i].Unknown, report.Peers[i].LastSeen = false, time.Time{}
 		}
 	}
 	return report

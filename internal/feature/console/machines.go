@@ -57,6 +57,8 @@ func showMachines(v *visit) error {
 		if m.Online {
 			state = "online"
 			page.Online++
+		} else if m.Unknown {
+			state = "unknown"
 		}
 		if m.Inactive == api.InactivePending {
 			page.Waiting++

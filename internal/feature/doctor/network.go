@@ -19,6 +19,7 @@ const (
 type Server struct {
 	punch.ServerStatus
 	Embedded bool // it runs inside this daemon
+	Home     bool // it is one of the few that this node keeps to in a large session
 }
 
 // A Network is what a running node has found out.
@@ -147,6 +148,9 @@ func (n Network) mtu() Finding {
 }
 
 func (s Server) finding() Finding {
+	if s.Home {
+		s.Address += " (a home of this machine)"
+	}
 	if errors.Is(s.Err, punch.ErrNotBound) {
 		return Fail(TopicServer, "If it was rebuilt, run `sudo tunneld servers add LOCATOR` with its new locator, on the host first.",
 			"%s is not connected: %s.", s.Address, s.Err)

@@ -198,7 +198,7 @@ func (g *Service) Report(ctx context.Context, report *api.Status) {
 		} else if contacts, said := others[peer.Gateway]; said {
 			peer.Online, peer.LastSeen = contacts[peer.ID].Connected(), contacts[peer.ID].Handshake
 		} else if via, ok := status.PeerNamed(report.Peers, peer.Gateway); ok {
-			peer.Online = via.Online
+			peer.Online, peer.Unknown = via.Online, via.Unknown
 		}
 	}
 }

@@ -131,7 +131,7 @@ func (v routeView) whyDead(m roster.Member, d api.Destination) string {
 		return m.Name + " has no access"
 	case listed && peer.Path == api.PathUnreachable:
 		return m.Name + " does not answer"
-	case listed && !peer.Online:
+	case listed && !peer.Online && !peer.Unknown:
 		return m.Name + " is not online"
 	case v.attachments.of(m.ID, d.Network) == lans.Detached:
 		return m.Name + " has lost its link to that network"

@@ -50,8 +50,9 @@ func Member(r *roster.Roster, m roster.Member) api.Member {
 // servers have seen, and recent whom this machine has.
 func ListMembers(r *roster.Roster, report api.Status, recent []store.Recent) (list api.Members) {
 	online, seen := map[identity.ID]bool{report.Self.ID: report.State == api.StateUp}, map[identity.ID]time.Time{}
+	unknown := map[identity.ID]bool{}
 	for _, peer := range report.Peers {
-		online[peer.ID], seen[peer.ID] = peer.Online, peer.LastSeen
+		online[peer.ID], unknown[peer.ID], seen[peer.ID] = peer.Online, peer.Unknown, peer.LastSeen
 	}
 	for _, peer := range recent {
 		if peer.Seen.After(seen[peer.ID]) {
@@ -62,7 +63,7 @@ func ListMembers(r *roster.Roster, report api.Status, recent []store.Recent) (li
 		listed := Listing(r, m)
 		listed.Version, listed.System, listed.Online = m.Software.Version, m.Software.System, online[m.ID]
 		if !listed.Online {
-			listed.LastSeen = seen[m.ID]
+			listed.Unknown, listed.LastSeen = unknown[m.ID], seen[m.ID]
 		}
 		if r.Level() > roster.Level1 {
 			listed.Admin = roles[r.Role(m.ID)]
@@ -128,13 +129,13 @@ func Invite(inv roster.Invite) api.IssuedInvite {
 // ListServers describes the servers of r. A status has the live ones.
 func ListServers(r *roster.Roster, embedded identity.ID, live []api.Server) api.Servers {
 	servers := []api.ListedServer{}
+	few := slices.ContainsFunc(live, func(l api.Server) bool { return l.Home })
 	for _, s := range r.Servers() {
-		servers = append(servers, api.ListedServer{
-			ID:        s.ID,
-			Addresses: s.Addrs,
-			Embedded:  s.ID == embedded,
-			Connected: slices.ContainsFunc(live, func(l api.Server) bool { return l.ID == s.ID && l.Connected }),
-		})
+		listed := api.ListedServer{ID: s.ID, Addresses: s.Addrs, Embedded: s.ID == embedded, Spare: few}
+		if i := slices.IndexFunc(live, func(l api.Server) bool { return l.ID == s.ID }); i >= 0 {
+			listed.Connected, listed.Home, listed.Spare = live[i].Connected, live[i].Home, false
+		}
+		servers = append(servers, listed)
 	}
 	return api.Servers{Servers: servers}
 }

@@ -8,6 +8,7 @@ import (
 	"tunneld/internal/api"
 	"tunneld/internal/feature/doctor"
 	"tunneld/internal/peer/transport"
+	"tunneld/internal/session/roster"
 	"tunneld/rendezvous"
 )
 
@@ -65,7 +66,7 @@ func (o *Observer) Gauges() Gauges {
 			g.Peers[describePath(o.Transport.Socket.Path(m.ID).Kind)]++
 		}
 	}
-	for _, server := range o.Transport.Servers.All() {
+	for _, server := range o.ownServers() {
 		g.Servers++
 		if described := describeServer(server); described.Connected && described.TCP {
 			g.ServersTCP++
@@ -81,14 +82,15 @@ const firstAnswerTime = 2 * time.Second
 
 // CheckNetwork completes network with what the servers show. It sends nothing to peers.
 func (o *Observer) CheckNetwork(ctx context.Context, network doctor.Network) []doctor.Finding {
-	for _, server := range o.Transport.Servers.All() {
+	for _, server := range o.ownServers() {
 		ctx, cancel := context.WithDeadline(ctx, server.Dialled.Add(firstAnswerTime))
 		_ = server.Ready(ctx) // a failure is among the findings
 		cancel()
 	}
 	network.Checkup, _ = o.Transport.Socket.Checkup(ctx) // the findings explain an empty one
-	for _, server := range o.Transport.Servers.All() {
+	for _, server := range o.ownServers() {
 		facts := doctor.Server{ServerStatus: server.Carrier.Status(), Embedded: server.ID == o.Transport.Servers.Embedded.ID}
+		facts.Home = roster.IndexOfServer(o.Transport.Servers.Homes(), server.ID) >= 0
 		if err := server.Err(); err != nil { // the carrier is the first to notice a silence
 			facts.Err = server.Cause(err)
 		}

@@ -19,7 +19,6 @@ import (
 	"tunneld/internal/session/ledger"
 	"tunneld/internal/session/roster"
 	"tunneld/internal/session/store"
-	"tunneld/rendezvous"
 )
 
 // Timeout bounds what a status asks of the network, all together.
@@ -53,24 +52,25 @@ func (o *Observer) Status(ctx context.Context) api.Status {
 }
 
 func (o *Observer) reportServers(ctx context.Context, report *api.Status) {
-	all := o.Transport.Servers.All()
-	seen := servers.Presence(ctx, all)
+	census, unknown := o.Transport.Servers.Census(ctx), false
 	for i := range report.Peers {
 		peer := &report.Peers[i]
-		for _, presence := range seen {
-			p := presence[peer.ID]
-			peer.Online = peer.Online || p.Online
-			peer.Cloned = peer.Cloned || p.Cloned
-			if p.LastSeen.After(peer.LastSeen) {
-				peer.LastSeen = p.LastSeen.Truncate(time.Second)
-			}
-		}
+		seen, unsure := census.Of(peer.ID)
+		peer.Online, peer.Cloned, peer.LastSeen = seen.Online, seen.Cloned, seen.LastSeen.Truncate(time.Second)
+		peer.Unknown = unsure && peer.Gateway == "" && !transport.Works(o.Transport.Path(peer.ID))
+		unknown = unknown || peer.Unknown
 	}
+	all, homes := o.ownServers(), o.Transport.Servers.Homes()
 	for _, server := range all {
-		report.Servers = append(report.Servers, describeServer(server))
+		described := describeServer(server)
+		described.Home = roster.IndexOfServer(homes, server.ID) >= 0
+		report.Servers = append(report.Servers, described)
 	}
-	switch {
-	case len(all) == 0, slices.ContainsFunc(seen, func(m map[identity.ID]rendezvous.Presence) bool { return m != nil }):
+	switch answered := len(census.Witnesses()) > 0; {
+	case answered && unknown:
+		report.Notices = append(report.Notices, "It is unknown whether some peers are online: their servers did not answer in time, "+
+			"or this machine has asked them too often lately. Try again in a minute, or use `tunneld ping NAME`.")
+	case answered, len(all) == 0:
 	case slices.ContainsFunc(all, (*servers.Server).Rebuilt):
 		report.Notices = append(report.Notices, "The rendezvous answers, but does not accept this machine. "+
 			"If it was rebuilt with a new key, run `tunneld servers add LOCATOR` with its new locator: on the host first, and then on any member that still says this.")
@@ -83,6 +83,11 @@ func (o *Observer) reportServers(ctx context.Context, report *api.Status) {
 		report.Notices = append(report.Notices,
 			"No rendezvous is connected. Open paths go on, but other peers are tried only where they were last reached.")
 	}
+}
+
+// ownServers leaves out those that are only visited, whose state is no news of this node.
+func (o *Observer) ownServers() []*servers.Server {
+	return slices.DeleteFunc(slices.Clone(o.Transport.Servers.All()), (*servers.Server).Visited)
 }
 
 func describeServer(s *servers.Server) api.Server {

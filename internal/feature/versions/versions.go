@@ -129,14 +129,11 @@ func (s *Service) callOldMembers(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, servers.ReachTimeout)
 	defer cancel()
-	seen, called := servers.Presence(ctx, s.Servers.All()), 0
+	census, called := s.Servers.Census(ctx), 0
 	for _, id := range old {
-		for _, presence := range seen {
-			if presence[id].Online && called < maxCalled {
-				s.Control.Open(id)
-				called++
-				break
-			}
+		if seen, _ := census.Of(id); seen.Online && called < maxCalled {
+			s.Control.Open(id)
+			called++
 		}
 	}
 }

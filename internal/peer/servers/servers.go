@@ -1,4 +1,5 @@
-// Package servers keeps a node registered with each rendezvous of its session.
+// Package servers keeps a node registered with its session's rendezvous servers: with
+// all of them, or in a large session with its homes and those that it visits.
 package servers
 
 import (
@@ -6,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"tunneld/identity"
 	"tunneld/internal/base/task"
@@ -37,6 +40,8 @@ type Config struct {
 	Roster ledger.View
 	Apply  func(roster.Update) error
 	Socket *punch.Socket
+	// Linked returns the peers with which there is a link, or an attempt at one.
+	Linked func() []identity.ID
 	// Pass is a joiner's.
 	Pass []byte
 	// Embedded is the server inside this node, at its loopback address, if any.
@@ -46,12 +51,29 @@ type Config struct {
 	Log      *slog.Logger
 }
 
-// A Set is the servers that a node uses. It starts with none.
+// A Set is the servers that a node uses.
 type Set struct {
 	Config
+	patience time.Duration // with a home that has failed
+	searches searches
+	due      task.Signal // of a review
 
-	mu   sync.Mutex
-	list []*Server // replaced, never changed in place
+	editing sync.Mutex // held while servers are chosen, dialled and left
+	started bool
+	tours   *rate.Limiter
+	toured  time.Time
+
+	mu    sync.Mutex
+	inUse []*Server // replaced, never changed in place
+	lists map[identity.ID]list
+}
+
+// New returns a Set that has no servers yet.
+func New(cfg Config) *Set {
+	return &Set{
+		Config: cfg, patience: between(minPatience, maxPatience), due: task.NewSignal(),
+		tours: rate.NewLimiter(rate.Every(tourGap), tourBurst), lists: make(map[identity.ID]list),
+	}
 }
 
 // A Server is a rendezvous, and the node's standing with it.
@@ -60,39 +82,70 @@ type Server struct {
 	Carrier *punch.Server
 	*rendezvous.Client
 	Dialled time.Time
+
+	visited atomic.Bool
+	// These are under Set.editing.
+	failedAt time.Time // zero while it works
+	leaveAt  time.Time // zero while it is needed
 }
 
 // All returns the servers in use.
 func (s *Set) All() []*Server {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.list
+	return s.inUse
 }
 
-// Use registers with the wanted servers and leaves the others. One goroutine
-// calls it at a time, and never from inside a change of the roster, because a
-// client that is being closed may be waiting to make one.
-func (s *Set) Use(wanted []roster.Server) {
-	wanted = slices.Clone(wanted)
-	for i := range wanted {
-		if wanted[i].ID == s.Embedded.ID {
-			wanted[i] = s.Embedded
+func (s *Set) replace(inUse []*Server) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.inUse = inUse
+}
+
+// find returns nil for a server that is not in use.
+func (s *Set) find(at roster.Server) *Server {
+	for _, server := range s.All() {
+		if server.ID == at.ID {
+			return server
 		}
 	}
-	var list []*Server
+	return nil
+}
+
+// Use registers with the wanted servers and leaves the others. It is never called from
+// inside a change of the roster, because a client that is being closed may be waiting
+// to make one.
+func (s *Set) Use(wanted []roster.Server) {
+	s.editing.Lock()
+	defer s.editing.Unlock()
+	s.use(wanted)
+}
+
+func (s *Set) use(wanted []roster.Server) {
+	wanted = slices.Clone(wanted)
+	for i := range wanted {
+		wanted[i] = s.reachable(wanted[i])
+	}
+	var inUse []*Server
 	for _, old := range s.All() {
 		if i := slices.IndexFunc(wanted, func(w roster.Server) bool { return sameServer(w, old.Server) }); i >= 0 {
-			list, wanted = append(list, old), slices.Delete(wanted, i, i+1)
+			inUse, wanted = append(inUse, old), slices.Delete(wanted, i, i+1)
 		} else {
 			old.Close()
 		}
 	}
 	for _, server := range wanted {
-		list = append(list, s.dial(server))
+		inUse = append(inUse, s.dial(server))
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.list = list
+	s.replace(inUse)
+}
+
+// reachable gives the node's own server its loopback address.
+func (s *Set) reachable(at roster.Server) roster.Server {
+	if at.ID == s.Embedded.ID {
+		return s.Embedded
+	}
+	return at
 }
 
 // sameServer leaves the grant out, which invites lack and a joiner's client
@@ -103,7 +156,7 @@ func sameServer(a, b roster.Server) bool {
 
 func (s *Set) dial(at roster.Server) *Server {
 	carrier := s.Socket.AddServer(at.ID, at.Addrs, at.TCP)
-	return &Server{at, carrier, rendezvous.Dial(rendezvous.ClientConfig{
+	client := rendezvous.Dial(rendezvous.ClientConfig{
 		Key:     s.Key,
 		Session: identity.SessionOf(s.Roster.Host()),
 		Server:  at,
@@ -114,7 +167,9 @@ func (s *Set) dial(at roster.Server) *Server {
 		Apply:   s.Apply,
 		Private: s.Socket.Private,
 		Log:     s.Log,
-	}), time.Now()}
+	})
+	now := time.Now()
+	return &Server{Server: at, Carrier: carrier, Client: client, Dialled: now, failedAt: now}
 }
 
 // Try registers with a server that is not in use, and leaves it again.
@@ -126,26 +181,43 @@ func (s *Set) Try(ctx context.Context, at roster.Server) error {
 	return server.explain(server.Ready(ctx))
 }
 
-// Start uses the servers that the roster names, now and from now on, and tells
+// Start chooses among the servers that the roster names, now and from now on, and tells
 // them of each change to the roster or to the machine's addresses.
 func (s *Set) Start() {
+	s.setStarted(true)
 	r, changed := s.Roster.Watch()
-	s.Use(r.Servers())
+	again := s.review(r)
 	s.Tasks.Go(func(ctx context.Context) {
 		moved := s.Network.Changes(ctx)
-		for ctx.Err() == nil {
-			for _, server := range s.All() {
-				server.Publish()
-			}
+		s.publish()
+		for {
 			select {
 			case <-changed:
 				r, changed = s.Roster.Watch()
 				s.handOver(ctx, r.Servers())
+				s.publish()
 			case <-moved:
+				s.publish()
+			case <-s.due:
+			case <-again:
 			case <-ctx.Done():
+				return
 			}
+			again = s.review(r)
 		}
 	})
+}
+
+func (s *Set) setStarted(started bool) {
+	s.editing.Lock()
+	defer s.editing.Unlock()
+	s.started = started
+}
+
+func (s *Set) publish() {
+	for _, server := range s.All() {
+		server.Publish()
+	}
 }
 
 // Ready waits until one server has accepted the node, or all have refused it.
@@ -184,18 +256,6 @@ func (s *Server) Cause(err error) error {
 	return err
 }
 
-// Locate returns where the first server to know sees a peer.
-func (s *Set) Locate(ctx context.Context, peer identity.ID) []netip.AddrPort {
-	addrs, _ := task.First(ctx, s.All(), func(ctx context.Context, s *Server) ([]netip.AddrPort, error) {
-		location, err := s.Locate(ctx, peer)
-		if err == nil && !location.Observed.Addr().IsGlobalUnicast() {
-			err = errors.New("the peer shares the server's machine")
-		}
-		return []netip.AddrPort{location.Observed}, err
-	})
-	return addrs
-}
-
 // Rebuilt reports whether the server may have a new key.
 func (s *Server) Rebuilt() bool { return errors.Is(s.Carrier.Status().Err, punch.ErrNotBound) }
 
@@ -206,36 +266,30 @@ func (s *Server) Connecting() bool {
 
 // Close leaves every server.
 func (s *Set) Close() error {
+	s.setStarted(false)
 	s.Use(nil)
 	return nil
 }
 
-// handOver is use for a change of the roster. The host first tells the servers
-// that it is about to drop.
+// handOver has a full admin tell the servers that it is about to drop.
 func (s *Set) handOver(ctx context.Context, wanted []roster.Server) {
 	both := slices.Clone(wanted)
 	for _, old := range s.All() {
-		if ledger.Role(s.Roster) == roster.RoleFull && roster.IndexOfServer(wanted, old.ID) < 0 {
+		if ledger.Role(s.Roster) == roster.RoleFull && !has(wanted, old.Server) {
 			both = append(both, old.Server)
 		}
 	}
-	if len(both) > len(wanted) {
-		s.Use(both)
-		over := time.After(HandoverTime)
-		for waiting := true; waiting && ctx.Err() == nil; {
-			_, changed := s.Roster.Watch()
-			for _, server := range s.All() {
-				server.Publish()
-			}
-			select {
-			case <-changed:
-			case <-over:
-				waiting = false
-			case <-ctx.Done():
-			}
-		}
+	if len(both) == len(wanted) {
+		return
 	}
-	s.Use(wanted)
+	s.Use(both)
+	ctx, cancel := context.WithTimeout(ctx, HandoverTime)
+	defer cancel()
+	for waiting := true; waiting; {
+		_, changed := s.Roster.Watch()
+		s.publish()
+		waiting = task.Wait(ctx, changed)
+	}
 }
 
 // Connected reports whether the node is registered with that server.

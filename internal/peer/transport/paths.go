@@ -1,8 +1,9 @@
 package transport
 
 import (
+	"maps"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"tunneld/identity"
@@ -17,8 +18,8 @@ const StragglerLife = 500 * time.Millisecond
 // first packet to its last, which tells the node when links begin and end.
 type paths struct {
 	*punch.Socket
-	Tasks *task.Group
-	seek  atomic.Pointer[func(identity.ID)]
+	Tasks  *task.Group
+	wanted func(peer identity.ID) // told as each link starts
 
 	mu      sync.Mutex
 	holds   map[identity.ID]*hold
@@ -30,10 +31,11 @@ type hold struct {
 	abandoned bool
 }
 
-func (p *paths) wanted(peer identity.ID) {
-	if seek := p.seek.Load(); seek != nil {
-		(*seek)(peer)
-	}
+// linked returns the peers that are held.
+func (p *paths) linked() []identity.ID {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.holds))
 }
 
 // held reports whether there is a link to peer, or an attempt at one.

@@ -54,6 +54,7 @@ type Transport struct {
 	paths     *paths
 	isolation isolation
 	relayRule atomic.Pointer[func(from, to identity.ID) bool]
+	seek      atomic.Pointer[func(identity.ID)]
 }
 
 // Open opens the node's port. Nobody gets in until Accept, so the socket calls back
@@ -62,7 +63,7 @@ func Open(cfg Config) (t *Transport, err error) {
 	t = &Transport{isolation: isolation{roster: cfg.Roster}}
 	t.Levels = &Levels{roster: cfg.Roster, linked: t.Linking, stated: make(map[identity.ID]roster.Level)}
 	t.admission = &admission{Roster: cfg.Roster, Tasks: cfg.Tasks, evict: t.Drop, linking: t.Linking, visitors: make(map[identity.ID]identity.ID)}
-	t.paths = &paths{Tasks: cfg.Tasks, holds: make(map[identity.ID]*hold), leaving: make(map[identity.ID]int)}
+	t.paths = &paths{Tasks: cfg.Tasks, wanted: t.wanted, holds: make(map[identity.ID]*hold), leaving: make(map[identity.ID]int)}
 	if t.Book, err = newAddressBook(cfg); err != nil {
 		return nil, err
 	}
@@ -108,10 +109,10 @@ func Open(cfg Config) (t *Transport, err error) {
 		return nil, err
 	}
 	t.paths.Socket, t.Book.socket = t.Socket, t.Socket
-	t.Servers = &servers.Set{Config: servers.Config{
+	t.Servers = servers.New(servers.Config{
 		Key: cfg.Key, Roster: cfg.Roster, Apply: cfg.Roster.Apply, Socket: t.Socket, Pass: cfg.Pass, Embedded: cfg.Embedded,
-		Network: cfg.Network, Tasks: cfg.Tasks, Log: cfg.Log,
-	}}
+		Linked: t.paths.linked, Network: cfg.Network, Tasks: cfg.Tasks, Log: cfg.Log,
+	})
 	cfg.Tasks.Go(t.Book.save)
 	cfg.Tasks.Go(t.dropShunned)
 	return t, nil
@@ -126,7 +127,14 @@ func (t *Transport) OnCall(f func(peer identity.ID)) { t.admission.called.Store(
 
 // OnSeek has f called as each link starts its handshake, and whenever the socket
 // searches for a peer to which it has no path. It must not block.
-func (t *Transport) OnSeek(f func(peer identity.ID)) { t.paths.seek.Store(&f) }
+func (t *Transport) OnSeek(f func(peer identity.ID)) { t.seek.Store(&f) }
+
+func (t *Transport) wanted(peer identity.ID) {
+	t.Servers.Seek(peer)
+	if seek := t.seek.Load(); seek != nil {
+		(*seek)(peer)
+	}
+}
 
 // Linking reports whether there is a link to peer, or an attempt at one.
 func (t *Transport) Linking(peer identity.ID) bool { return t.paths.held(peer) }
@@ -138,7 +146,7 @@ func (t *Transport) Path(peer identity.ID) punch.Path { return t.paths.shown(pee
 func Works(path punch.Path) bool { return path.Kind == punch.Direct || path.Kind == punch.Relay }
 
 func (t *Transport) hints(peer identity.ID) []netip.AddrPort {
-	t.paths.wanted(peer)
+	t.wanted(peer)
 	return append(t.Book.Hints(peer), t.relayAddrs(peer)...)
 }
 

@@ -47,7 +47,8 @@ func (a *Authority) AddServer(ctx context.Context, locator string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, servers.ReachTimeout)
 	defer cancel()
-	for !a.Transport.Servers.Connected(parsed.Server.ID) {
+	homes := servers.Homes(a.Roster.Current(), a.Roster.Self())
+	for roster.IndexOfServer(homes, parsed.Server.ID) >= 0 && !a.Transport.Servers.Connected(parsed.Server.ID) {
 		if !task.Sleep(ctx, serverPoll) {
 			break // the list shows it as not connected
 		}

@@ -2,6 +2,7 @@ package authority
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -56,7 +57,7 @@ func ephemerals(r *roster.Roster) (ids []identity.ID) {
 }
 
 func (s *sweeper) sweep(ctx context.Context) {
-	online, life := s.census(ctx)
+	spared, life := s.census(ctx)
 	before := s.absent
 	s.absent = make(map[identity.ID]time.Duration)
 	if life == 0 {
@@ -64,7 +65,7 @@ func (s *sweeper) sweep(ctx context.Context) {
 	}
 	var expiring sync.WaitGroup
 	for _, id := range ephemerals(s.Roster.Current()) {
-		if online[id] {
+		if spared[id] {
 			continue
 		}
 		if absent := before[id] + sweepInterval; absent <= life {
@@ -76,33 +77,28 @@ func (s *sweeper) sweep(ctx context.Context) {
 	expiring.Wait()
 }
 
-// census returns who is online, and how long the others may stay away: zero if
-// the host is in no position to tell.
-func (s *sweeper) census(ctx context.Context) (online map[identity.ID]bool, life time.Duration) {
-	online = make(map[identity.ID]bool)
+// census returns who is online or may be, and how long the others may stay away: zero
+// if the host is in no position to tell.
+func (s *sweeper) census(ctx context.Context) (spared map[identity.ID]bool, life time.Duration) {
+	spared = make(map[identity.ID]bool)
 	for _, id := range s.Transport.Mux.Linked() {
-		online[id] = true
+		spared[id] = true
 	}
-	informed, witnessed := s.Roster.Current().Serverless() && ledger.Hosting(s.Roster), false
-	for _, server := range s.Transport.Servers.All() {
-		seen, err := server.Presence(ctx)
-		if err != nil {
-			continue
-		}
-		informed, witnessed = true, witnessed || server.ID != s.Transport.Servers.Embedded.ID
-		for id, presence := range seen {
-			if presence.Online && id != s.Roster.Self() {
-				online[id] = true
-			}
+	r, census := s.Roster.Current(), s.Transport.Servers.Census(ctx)
+	for m := range r.Members() {
+		if seen, unknown := census.Of(m.ID); m.ID != s.Roster.Self() && (seen.Online || unknown) {
+			spared[m.ID] = true
 		}
 	}
+	witnesses := census.Witnesses()
+	informed := len(witnesses) > 0 || r.Serverless() && ledger.Hosting(s.Roster)
 	switch {
 	case !informed || len(s.Network.Addrs()) == 0:
-		return online, 0
-	case witnessed || len(online) > 0:
-		return online, EphemeralLife
+		return spared, 0
+	case len(spared) > 0 || slices.ContainsFunc(witnesses, func(id identity.ID) bool { return id != s.Transport.Servers.Embedded.ID }):
+		return spared, EphemeralLife
 	}
-	return online, LoneLife
+	return spared, LoneLife
 }
 
 // expire pings first, so that a server's word alone removes nobody.
