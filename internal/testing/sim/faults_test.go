@@ -169,7 +169,7 @@ func (w *world) rebind(how func(*simnet.Router)) string {
 // move spares a host whose address is all that members have to find it by.
 func (w *world) move() string {
 	m, kind := pick(w, w.machines...), w.natKind()
-	if kind == simnet.Public || m == w.host && w.mode != outside {
+	if kind == simnet.Public || m == w.host && len(w.servers) == 0 {
 		return ""
 	}
 	m.site.Move(w.net.Router(m.name+"-nat", kind))

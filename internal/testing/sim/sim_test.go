@@ -22,6 +22,8 @@ var (
 // rounds is how often a seed breaks its world and heals it.
 const rounds = 2
 
+var smallModes = []mode{embedded, outside, outside, direct}
+
 // A tally counts what has happened, by name.
 type tally map[string]int
 
@@ -29,10 +31,18 @@ func TestSeeds(t *testing.T) {
 	economize(t)
 	total := tally{}
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		runSeed(t, seed, total)
+		runSeed(t, seed, total, smallModes...)
 	}
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%8d %s", total[name], name)
+	}
+}
+
+// TestSeedsOfLargeSessions runs a twentieth as many.
+func TestSeedsOfLargeSessions(t *testing.T) {
+	economize(t)
+	for seed := *firstSeed; seed < *firstSeed+max(*seedCount/20, 1); seed++ {
+		runSeed(t, seed, tally{}, large)
 	}
 }
 
@@ -49,15 +59,15 @@ func TestSeedsThatFoundFaults(t *testing.T) {
 		339,  // a dial backs off during loss that its path outlives
 		3321, // with no server, two members behind one NAT want the same outside port
 	} {
-		runSeed(t, seed, tally{})
+		runSeed(t, seed, tally{}, smallModes...)
 	}
 }
 
-func runSeed(t *testing.T, seed uint64, total tally) {
+func runSeed(t *testing.T, seed uint64, total tally, modes ...mode) {
 	t.Run(fmt.Sprint(seed), func(t *testing.T) {
 		cryptotest.SetGlobalRandom(t, seed)
 		synctest.Test(t, func(t *testing.T) {
-			w := newWorld(t, seed, total)
+			w := newWorld(t, seed, total, modes...)
 			for i := 0; i < rounds && !t.Failed(); i++ {
 				w.misbehave()
 				w.heal()

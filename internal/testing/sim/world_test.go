@@ -27,7 +27,10 @@ const (
 	embedded mode = "an embedded server"
 	outside  mode = "outside servers"
 	direct   mode = "no server"
+	large    mode = "many members and servers"
 )
+
+const largeSession, manyServers = 128, 8
 
 // webPort is the only one that a simnet.Web router lets anything out to.
 const webPort = ":443"
@@ -54,25 +57,35 @@ type world struct {
 	chatter  []flow
 }
 
-func newWorld(t *testing.T, seed uint64, total tally) *world {
+// emptyWorld has a network, and nothing on it.
+func emptyWorld(t *testing.T, seed uint64, total tally) *world {
 	w := &world{
 		T: t, timeline: &timeline{start: time.Now()}, rand: rand.New(rand.NewPCG(seed, 1)), net: simnet.New(seed),
 		total: total, policies: map[string]rules{"": nil}, answered: map[flow]time.Time{},
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("seed %d failed; replay it with\n\tgo test ./internal/testing/sim -seed %d -seeds 1 -count 10 -failfast\n%s", seed, seed, w.timeline)
+			t.Logf("seed %d failed; replay it with\n\tgo test ./internal/testing/sim -run '%s' -seed %d -seeds 1 -count 10 -failfast\n%s", seed, t.Name(), seed, w.timeline)
 		}
 	})
 	if *datagrams {
 		w.net.Tap(func(d simnet.Datagram) { w.note("net", "%s", d) })
 	}
+	return w
+}
+
+// newWorld draws a session of one of the modes, whose members chat.
+func newWorld(t *testing.T, seed uint64, total tally, modes ...mode) *world {
+	w := emptyWorld(t, seed, total)
 	latency := w.between(5*time.Millisecond, 50*time.Millisecond)
 	w.net.SetLatency(latency)
-	w.mode = pick(w, embedded, outside, outside, direct)
+	w.mode = pick(w, modes...)
 	w.note("", "a session with %s, %v between sites", w.mode, latency)
 	w.count("seeds with " + string(w.mode))
 	w.found()
+	if w.mode == large {
+		w.pad(largeSession)
+	}
 	for range 2 + w.rand.IntN(2) {
 		require.NoError(w, w.newMachine(w.natKind()).join())
 	}
@@ -98,16 +111,31 @@ func (w *world) found() {
 		for range 1 + w.rand.IntN(2) {
 			opts.Rendezvous = append(opts.Rendezvous, w.newServer().locator())
 		}
+	case large:
+		kind = w.natKind()
+		for range manyServers {
+			opts.Rendezvous = append(opts.Rendezvous, w.newServer().locator())
+		}
 	case direct:
 	}
 	w.host = w.newMachine(kind)
 	require.NoError(w, w.host.start(func(cfg node.Config) (*node.Node, error) {
 		return node.Host(w.Context(), cfg, w.host.name, opts)
 	}))
-	issued, err := w.host.node.Authority.Invite(roster.Invite{Uses: 100, Expires: time.Now().Add(24 * time.Hour)})
+	issued, err := w.host.node.Authority.Invite(roster.Invite{Uses: 1000, Expires: time.Now().Add(24 * time.Hour)})
 	require.NoError(w, err)
 	w.invite, err = invite.Parse(issued.Secret.String())
 	require.NoError(w, err)
+}
+
+// pad admits members that are only keys, until the session has so many.
+func (w *world) pad(members int) {
+	require.NoError(w, w.host.node.Authority.Change("pad", func(r *roster.Roster, key identity.Key) (_ *roster.Roster, err error) {
+		for err == nil && r.Len() < members {
+			r, _, err = r.Admit(key, identity.NewKey().ID(), fmt.Sprint("key", r.Len()), w.invite.Key(), time.Now())
+		}
+		return r, err
+	}))
 }
 
 // natKind draws a kind of router. With no relay, only some can reach each other.
