@@ -28,7 +28,7 @@ func between(least, most time.Duration) time.Duration { return least + rand.N(mo
 func (s *Set) review(r *roster.Roster) <-chan time.Time {
 	s.editing.Lock()
 	defer s.editing.Unlock()
-	few := keepsToFew(r, s.Key.ID())
+	few := KeepsToFew(r, s.Key.ID())
 	if s.searches.allow(few); !few {
 		s.use(r.Servers())
 		for _, server := range s.All() {

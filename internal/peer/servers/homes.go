@@ -29,16 +29,21 @@ func Rank(node identity.ID, servers []roster.Server) []roster.Server {
 }
 
 // Homes returns the servers that a node always keeps to. That is all of them for an
-// admin, and in a session that is not large.
+// admin or a relay, which anyone may need, and in a session that is not large.
 func Homes(r *roster.Roster, node identity.ID) []roster.Server {
-	if !keepsToFew(r, node) {
+	if !KeepsToFew(r, node) {
 		return r.Servers()
 	}
 	return Rank(node, r.Servers())[:homeCount]
 }
 
-func keepsToFew(r *roster.Roster, node identity.ID) bool {
-	return large(r) && r.Role(node) == roster.RoleNone
+// KeepsToFew reports whether a node has homes, and is not at every server.
+func KeepsToFew(r *roster.Roster, node identity.ID) bool {
+	if !large(r) {
+		return false
+	}
+	m, _ := r.Member(node)
+	return m.Relay == nil && r.Role(node) == roster.RoleNone
 }
 
 func large(r *roster.Roster) bool {
@@ -59,7 +64,7 @@ func large(r *roster.Roster) bool {
 
 // Homes returns the node's own, or nil if it keeps to every server.
 func (s *Set) Homes() []roster.Server {
-	if r := s.Roster.Current(); keepsToFew(r, s.Key.ID()) {
+	if r := s.Roster.Current(); KeepsToFew(r, s.Key.ID()) {
 		return Homes(r, s.Key.ID())
 	}
 	return nil

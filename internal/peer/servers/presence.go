@@ -95,7 +95,7 @@ func (s *Set) tour() {
 	s.editing.Lock()
 	defer s.editing.Unlock()
 	r, now := s.Roster.Current(), time.Now()
-	if s.started && keepsToFew(r, s.Key.ID()) && now.Sub(s.toured) >= briefVisit-time.Second && s.tours.Allow() {
+	if s.mayVisit(r) && now.Sub(s.toured) >= briefVisit-time.Second && s.tours.Allow() {
 		s.toured = now
 		for _, at := range r.Servers() {
 			s.dropIn(at, now)

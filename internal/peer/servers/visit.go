@@ -82,27 +82,31 @@ func (s *Set) Seek(peer identity.ID) {
 // sought moves the searches on. It returns the servers that they need, and whether there are any.
 func (s *Set) sought(r *roster.Roster, now time.Time) (needed []roster.Server, searching bool) {
 	for peer, search := range s.searches.all() {
-		if !r.Has(peer) || s.Socket.Path(peer).Kind != punch.Unreachable {
+		if !r.Has(peer) || s.shutOut() || s.Socket.Path(peer).Kind != punch.Unreachable {
 			s.searches.end(peer)
 			continue
 		}
-		ranking, homes := s.whereToSeek(r, peer), homeCount
-		switch {
-		case now.Sub(search.began) >= visitPatience:
-		case keepsToFew(r, peer):
-			homes = 1
-		default: // an admin is at ours
-			homes = 0
-		}
-		taken := s.take(ranking, homes, visitPatience)
-		if rest := ranking[len(taken):]; len(rest) > 0 && !now.Before(search.nextDetour) {
-			s.dropIn(rest[search.detours%len(rest)], now)
-			search.detours++
-			search.nextDetour = now.Add(min(now.Sub(search.began), lastDetour))
-		}
-		needed, searching = append(needed, taken...), true
+		needed, searching = append(needed, s.advance(search, r, peer, now)...), true
 	}
 	return needed, searching
+}
+
+func (s *Set) advance(search *search, r *roster.Roster, peer identity.ID, now time.Time) (needed []roster.Server) {
+	ranking, few := s.whereToSeek(r, peer), KeepsToFew(r, peer)
+	switch {
+	case few && now.Sub(search.began) < visitPatience:
+		needed = s.take(ranking, 1, visitPatience)
+	case few:
+		needed = s.take(ranking, homeCount, visitPatience)
+	}
+	if rest := ranking[len(needed):]; len(rest) > 0 && !now.Before(search.nextDetour) {
+		if few || slices.Contains(s.Linked(), peer) { // the socket seeks a relay unasked
+			s.dropIn(rest[search.detours%len(rest)], now)
+		}
+		search.detours++
+		search.nextDetour = now.Add(min(now.Sub(search.began), lastDetour))
+	}
+	return needed
 }
 
 // whereToSeek is a peer's ranking, with the handier of its homes first. If neither is in
@@ -114,6 +118,18 @@ func (s *Set) whereToSeek(r *roster.Roster, peer identity.ID) []roster.Server {
 		ranking[0], ranking[1] = ranking[1], ranking[0]
 	}
 	return ranking
+}
+
+// mayVisit is for a caller that holds s.editing.
+func (s *Set) mayVisit(r *roster.Roster) bool {
+	return s.started && KeepsToFew(r, s.Key.ID()) && !s.shutOut()
+}
+
+// shutOut reports whether the node's own servers turn it away as a copy. Elsewhere it
+// would come first, and take the original's place.
+func (s *Set) shutOut() bool {
+	_, later := s.Cloned()
+	return later && !slices.ContainsFunc(s.All(), func(s *Server) bool { return !s.Visited() && s.Err() == nil })
 }
 
 // dropIn makes sure of a brief stay at a server. The caller holds s.editing.
@@ -147,8 +163,7 @@ func (s *Set) meet(peer identity.ID) {
 	s.editing.Lock()
 	defer s.editing.Unlock()
 	r, path := s.Roster.Current(), s.Socket.Path(peer)
-	if s.started && keepsToFew(r, s.Key.ID()) && keepsToFew(r, peer) &&
-		!slices.ContainsFunc(s.All(), func(server *Server) bool { return server.carries(path) }) {
+	if s.mayVisit(r) && KeepsToFew(r, peer) && !slices.ContainsFunc(s.All(), func(server *Server) bool { return server.carries(path) }) {
 		for _, home := range Homes(r, peer) {
 			s.dropIn(home, time.Now())
 		}

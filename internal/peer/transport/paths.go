@@ -18,8 +18,8 @@ const StragglerLife = 500 * time.Millisecond
 // first packet to its last, which tells the node when links begin and end.
 type paths struct {
 	*punch.Socket
-	Tasks  *task.Group
-	wanted func(peer identity.ID) // told as each link starts
+	Tasks    *task.Group
+	starting func(peer identity.ID) // called before each link's handshake
 
 	mu      sync.Mutex
 	holds   map[identity.ID]*hold
@@ -58,7 +58,7 @@ func (p *paths) Hold(peer identity.ID) (release func()) {
 	p.mu.Unlock()
 
 	unhold := p.Socket.Hold(peer)
-	p.wanted(peer)
+	p.starting(peer)
 	return func() {
 		unhold()
 		p.mu.Lock()

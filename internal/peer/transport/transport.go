@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"net/url"
 	"sync/atomic"
+	"time"
 
 	"tunneld/identity"
 	"tunneld/internal/base/tally"
@@ -23,6 +24,9 @@ import (
 	"tunneld/mux"
 	"tunneld/punch"
 )
+
+// findTimeout leaves time to try both of a peer's homes.
+const findTimeout = 2 * time.Second
 
 // Config is what a Transport needs.
 type Config struct {
@@ -63,7 +67,7 @@ func Open(cfg Config) (t *Transport, err error) {
 	t = &Transport{isolation: isolation{roster: cfg.Roster}}
 	t.Levels = &Levels{roster: cfg.Roster, linked: t.Linking, stated: make(map[identity.ID]roster.Level)}
 	t.admission = &admission{Roster: cfg.Roster, Tasks: cfg.Tasks, evict: t.Drop, linking: t.Linking, visitors: make(map[identity.ID]identity.ID)}
-	t.paths = &paths{Tasks: cfg.Tasks, wanted: t.wanted, holds: make(map[identity.ID]*hold), leaving: make(map[identity.ID]int)}
+	t.paths = &paths{Tasks: cfg.Tasks, starting: t.starting, holds: make(map[identity.ID]*hold), leaving: make(map[identity.ID]int)}
 	if t.Book, err = newAddressBook(cfg); err != nil {
 		return nil, err
 	}
@@ -128,6 +132,17 @@ func (t *Transport) OnCall(f func(peer identity.ID)) { t.admission.called.Store(
 // OnSeek has f called as each link starts its handshake, and whenever the socket
 // searches for a peer to which it has no path. It must not block.
 func (t *Transport) OnSeek(f func(peer identity.ID)) { t.seek.Store(&f) }
+
+// starting holds a link back until a peer with few servers is found. The socket would send the
+// handshake by the nearest server, where the peer seldom is, and QUIC is slow to repeat it.
+func (t *Transport) starting(peer identity.ID) {
+	t.wanted(peer)
+	if r := t.Servers.Roster.Current(); servers.KeepsToFew(r, peer) && r.Has(peer) && !Works(t.Socket.Path(peer)) {
+		ctx, cancel := context.WithTimeout(t.paths.Tasks.Context(), findTimeout)
+		defer cancel()
+		_, _ = t.Socket.Ping(ctx, peer) // the link tries in either case
+	}
+}
 
 func (t *Transport) wanted(peer identity.ID) {
 	t.Servers.Seek(peer)

@@ -380,13 +380,10 @@ func TestACopyOfAMemberGetsNoStandIn(t *testing.T) {
 		a, twin := w.enrol(simnet.Home), w.loneMachine(simnet.Home)
 		copyMembership(w, a.disk, twin.disk)
 		twin.resume()
-		time.Sleep(settling)
+		time.Sleep(2 * settling)
 		a.requireAt(a.homes()...)
+		twin.node.Status(w.Context())
 		twin.requireAt()
-
-		twin.node.Status(w.Context()) // it is the first at the servers that it visits
-		a.node.Status(w.Context())
-		time.Sleep(2 * time.Second)
 		for m, wantLater := range map[*machine]bool{a: false, twin: true} {
 			cloned, later := m.node.Transport.Servers.Cloned()
 			assert.True(w, cloned)
