@@ -18,6 +18,11 @@ func silences(t lab.T, s settings) {
 		}
 		results.row(fault.Name, rounds...)
 	}
+	rounds := make([]time.Duration, s.rounds)
+	for i := range rounds {
+		lab.Scope(t, func(t lab.T) { rounds[i] = timeRelaySilence(t) })
+	}
+	results.row("a member relay is killed", rounds...)
 }
 
 func timeSilence(t lab.T, fault lab.Fault) time.Duration {

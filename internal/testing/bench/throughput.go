@@ -68,13 +68,18 @@ func besideWireGuard(t lab.T, s settings, name string, on setup) {
 }
 
 func besideDirect(t lab.T, s settings) {
-	direct, relayed := make([]speed, s.rounds), make([]speed, s.rounds)
+	direct, relayed, byMember := make([]speed, s.rounds), make([]speed, s.rounds), make([]speed, s.rounds)
 	for i := range s.rounds {
 		lab.Scope(t, func(t lab.T) { direct[i].one = tunneldTunnel(t, setup{}).load(t, s.duration) })
 		lab.Scope(t, func(t lab.T) { relayed[i].one = tunneldTunnel(t, setup{relayed: true}).load(t, s.duration) })
+		lab.Scope(t, func(t lab.T) {
+			byMember[i].one = tunneldTunnel(t, setup{relayed: true, byMember: true}).load(t, s.duration)
+		})
 	}
 	speedColumns[:2].row("relayed", relayed...)
 	speedColumns[:2].ratios("relayed / direct", relayed, direct)
+	speedColumns[:2].row("by a member", byMember...)
+	speedColumns[:2].ratios("by a member / direct", byMember, direct)
 }
 
 func (u tunnel) measure(t lab.T, duration time.Duration) (s speed) {

@@ -12,10 +12,11 @@ import (
 
 // A setup is the network beneath a tunnel, and how tunneld runs on it.
 type setup struct {
-	rtt     time.Duration
-	wire    bool // see lab.Wire
-	noAES   bool // the daemons see a processor without AES instructions
-	relayed bool
+	rtt      time.Duration
+	wire     bool // see lab.Wire
+	noAES    bool // the daemons see a processor without AES instructions
+	relayed  bool
+	byMember bool // a member relays, and the server is dead
 }
 
 // hosts makes a lab with the two ends of a tunnel.
@@ -55,7 +56,14 @@ func tunneldTunnel(t lab.T, s setup) tunnel {
 	if s.relayed {
 		l.Cut(a.Host, b.Host)
 		a.AwaitPing(b.Self.IPv4)
-		daemons = append(daemons, server.Daemon)
+		relay := server
+		if s.byMember {
+			relay = joinRelay(l, server, "hub")
+			l.Await("the relay to be known", func() bool { return knowsRelays(1, a, b) })
+			server.Daemon.Kill()
+			awaitVia(l, a, b, relay)
+		}
+		daemons = append(daemons, relay.Daemon)
 	} else {
 		a.AwaitDirect(b)
 	}
