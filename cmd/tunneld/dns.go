@@ -14,7 +14,7 @@ func (a *app) dnsCommand() *cobra.Command {
 		Use:   "dns",
 		Short: "List and change the session's own names",
 		Long: `List the session's domain, its records, and the domains that go to an office's name
-server. On an admin, the commands below change them for every member, and move
+server. On a full admin, the commands below change them for every member, and move
 the session to level 2.`,
 		Example: `  tunneld dns
   sudo tunneld dns add wiki nas

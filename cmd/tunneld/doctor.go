@@ -17,8 +17,8 @@ func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Examine this machine's network, and say what to fix",
-		Long: `Examine UDP, the NAT, port mapping, IPv6, the MTU and each rendezvous. Every
-finding has a verdict:
+		Long: `Examine UDP, the NAT, port mapping, IPv6, the MTU, each rendezvous, the firewall,
+and each feature that is in use. Every finding has a verdict:
 
   ok    nothing to do
   warn  the tunnel works, but could work better

@@ -27,7 +27,7 @@ func (a *app) membersCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "members",
 		Short: "List, remove, rename and tag the session's members",
-		Long: `List the session's members. On an admin, the commands below change them. They
+		Long: `List the session's members. On a full admin, the commands below change them. They
 take a member's name, address or ID.`,
 		Example: `  tunneld members
   sudo tunneld members remove old-laptop`,

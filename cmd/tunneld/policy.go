@@ -80,7 +80,7 @@ func (a *app) policySetCommand() *cobra.Command {
 	var req api.PolicyRequest
 	cmd := &cobra.Command{
 		Use:   "set FILE",
-		Short: "Replace the policy, on the host or an admin",
+		Short: "Replace the policy, on a full admin",
 		Long: `Replace the policy for every member, and for connections that are already open.
 A policy with an error or a failing test is refused, and the old one stays. A
 policy with no rule denies everything. Setting the same one again changes
@@ -172,7 +172,7 @@ func (a *app) policyClearCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "clear",
 		Aliases: []string{"unset"},
-		Short:   "Go back to no policy, on the host or an admin",
+		Short:   "Go back to no policy, on a full admin",
 		Long:    "Remove the policy, so that members may reach each other and all approved routes.",
 		Example: "  tunneld policy show > policy.toml && sudo tunneld policy clear",
 		Args:    takes(),

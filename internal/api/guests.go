@@ -13,7 +13,7 @@ var AddGuest = Route[GuestRequest, Guest]{http.MethodPost, "/v1/guests/add", Own
 type GuestRequest struct {
 	Name      string   `json:"name"`
 	PublicKey []byte   `json:"public_key"`
-	Via       string   `json:"via,omitempty"`      // the gateway's name, address or ID; the host if empty
+	Via       string   `json:"via,omitempty"`      // the gateway's name, address or ID; this machine if empty
 	Endpoint  string   `json:"endpoint,omitempty"` // the gateway's host or host:port, as the guest reaches it
 	Tags      []string `json:"tags,omitempty"`
 	User      string   `json:"user,omitempty"`  // its owner, which raises the session to level 2

@@ -93,7 +93,7 @@ func (d *daemon) hosted(command string) (*roster.Roster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r, authority.MustHost(r, key.ID(), command)
+	return r, authority.MustBeFullAdmin(r, key.ID(), command)
 }
 
 func (d *daemon) listMembers(ctx context.Context, _ api.None) (api.Members, error) {

@@ -43,7 +43,7 @@ func setSSO(ctx context.Context, n *node.Node, req api.SSORequest) (api.SSO, err
 		return api.SSO{}, api.Errorf(api.CodeInvalid, "a sign-in can last from a second to a hundred years")
 	}
 	before := n.Roster.Current()
-	if err := authority.MustHost(before, n.Roster.Self(), "sso set"); err != nil {
+	if err := authority.MustBeFullAdmin(before, n.Roster.Self(), "sso set"); err != nil {
 		return api.SSO{}, err
 	}
 	sso := roster.SSO{
@@ -100,7 +100,7 @@ func addTrust(ctx context.Context, n *node.Node, req api.TrustRequest) (api.NewT
 		return api.NewTrust{}, api.Errorf(api.CodeInvalid, "a trust with no claim beyond the issuer and audience would admit every job that the issuer serves, other people's too; "+
 			"narrow it with --claim, such as --claim repository=acme/app")
 	}
-	if err := authority.MustHost(n.Roster.Current(), n.Roster.Self(), "sso trust"); err != nil {
+	if err := authority.MustBeFullAdmin(n.Roster.Current(), n.Roster.Self(), "sso trust"); err != nil {
 		return api.NewTrust{}, err
 	}
 	if err := n.SignIn.CheckIssuer(ctx, req.Issuer); err != nil {

@@ -34,7 +34,7 @@ var gatewayHeader = mux.Header{Kind: mux.Duplex, Method: "gateway", Version: 1}
 // Add admits a guest, once its gateway has said how to reach it.
 func (g *Service) Add(ctx context.Context, req api.GuestRequest) (api.Guest, error) {
 	r := g.Roster.Current()
-	if err := authority.MustHost(r, g.Roster.Self(), "guest add"); err != nil {
+	if err := authority.MustBeFullAdmin(r, g.Roster.Self(), "guest add"); err != nil {
 		return api.Guest{}, err
 	}
 	given, err := g.checkGuestRequest(req)

@@ -86,7 +86,7 @@ func (s *Service) Remove(ctx context.Context, signer authority.Signer, who strin
 
 func (s *Service) find(command, who string) (roster.Member, error) {
 	r := s.Roster.Current()
-	if err := authority.MustHost(r, s.Roster.Self(), command); err != nil {
+	if err := authority.MustBeFullAdmin(r, s.Roster.Self(), command); err != nil {
 		return roster.Member{}, err
 	}
 	m, ok := r.Find(who)

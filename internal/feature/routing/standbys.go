@@ -15,7 +15,7 @@ import (
 // Nothing shows whether two routers share a LAN, or only its addresses.
 func (rt *Service) ApprovalWarnings(req api.RouteRequest) (warnings []string, err error) {
 	r := rt.Roster.Current()
-	if err := authority.MustHost(r, rt.Roster.Self(), "routes approve"); err != nil {
+	if err := authority.MustBeFullAdmin(r, rt.Roster.Self(), "routes approve"); err != nil {
 		return nil, err
 	}
 	m, ok := r.Find(req.Member)

@@ -102,7 +102,7 @@ func (a *Authority) enforce(command string, edit Edit) error {
 func (a *Authority) sign(command string, needs roster.Role, edit Edit) ledger.Edit {
 	return func(r *roster.Roster) (*roster.Roster, error) {
 		if r.Role(a.Roster.Self()) < needs {
-			return nil, MustHost(r, a.Roster.Self(), command)
+			return nil, MustBeFullAdmin(r, a.Roster.Self(), command)
 		}
 		if by := a.Roster.Superseded(); by != nil {
 			return nil, Superseded(by)
@@ -118,8 +118,8 @@ func (a *Authority) sign(command string, needs roster.Role, edit Edit) ledger.Ed
 	}
 }
 
-// MustHost refuses anyone but a full admin, and says where to run the command.
-func MustHost(r *roster.Roster, self identity.ID, command string) error {
+// MustBeFullAdmin refuses anyone but a full admin, and says where to run the command.
+func MustBeFullAdmin(r *roster.Roster, self identity.ID, command string) error {
 	who := "host"
 	if r.Level() > roster.Level1 {
 		who = "full admins"

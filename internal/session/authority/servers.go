@@ -26,7 +26,7 @@ const serverPoll = 50 * time.Millisecond
 // that is listed its new addresses. On another member, it fetches the roster from
 // a server that the host has added.
 func (a *Authority) AddServer(ctx context.Context, locator string) error {
-	notHost := MustHost(a.Roster.Current(), a.Roster.Self(), "servers add")
+	notHost := MustBeFullAdmin(a.Roster.Current(), a.Roster.Self(), "servers add")
 	parsed, err := rendezvous.ParseLocator(locator)
 	switch {
 	case err != nil:
