@@ -30,6 +30,7 @@ var sections = []section{
 	{"streams", "1 GiB across a restart of the sender; then 256 MiB by forward and send, beside TCP over the interface", streams},
 	{"idle", "a daemon's first minute with nothing to do", idle},
 	{"matrix", "from starting the daemon to traffic, once for each pair of NATs, 40 ms apart", matrix},
+	{"mesh", "members behind NATs, 40 ms apart, that all begin to ping each other at once; until all are direct, or two minutes", mesh},
 	{"silences", "the longest gap in pings 20 ms apart across a fault, between two homes 40 ms apart", silences},
 	{"scale", "one server and one daemon in a session of simulated members; only removals are repeated", scale},
 	{"admins", "a removal among five admins and the simulated members", severalAdmins},
@@ -47,7 +48,7 @@ func main() {
 	flag.IntVar(&s.rounds, "rounds", 5, "how often to measure; tables show the median")
 	flag.DurationVar(&s.duration, "time", 4*time.Second, "the length of each load, in whole seconds")
 	flag.IntVar(&s.members, "members", 10_000, "the size of the larger session in the scale section, and of that in admins")
-	flag.TextVar(&s.match, "match", regexp.MustCompile(""), "in throughput, losses and streams, run only the rows that this `regexp` matches, such as 'wire|cubic 10ms'")
+	flag.TextVar(&s.match, "match", regexp.MustCompile(""), "in throughput, losses, streams and mesh, run only the rows that this `regexp` matches, such as 'wire|cubic 10ms'")
 	flag.Usage = usage
 	flag.Parse()
 	if s.rounds < 1 || s.duration < time.Second {
