@@ -1,9 +1,6 @@
 package punch
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 const (
 	// maxEntries is how many entries punching may hold in a router's table,
@@ -15,21 +12,28 @@ const (
 )
 
 // A budget counts what was spent in the last entryLife: entries in the router's table, or Pings.
-type budget []spending
+type budget struct {
+	recent []spending // oldest first
+	total  int
+}
 
 type spending struct {
 	at      instant
 	entries int
 }
 
-func (l *budget) spend(now instant, entries int) { *l = append(*l, spending{now, entries}) }
-
-func (l *budget) left(now instant) int { return max(maxEntries-l.spent(now), 0) }
-
-func (l *budget) spent(now instant) (entries int) {
-	*l = slices.DeleteFunc(*l, func(s spending) bool { return now-s.at >= entryLife })
-	for _, s := range *l {
-		entries += s.entries
+func (b *budget) spend(now instant, entries int) {
+	if entries > 0 {
+		b.total = b.spent(now) + entries
+		b.recent = append(b.recent, spending{now, entries})
 	}
-	return entries
+}
+
+func (b *budget) left(now instant) int { return max(maxEntries-b.spent(now), 0) }
+
+func (b *budget) spent(now instant) int {
+	for len(b.recent) > 0 && now-b.recent[0].at >= entryLife {
+		b.recent, b.total = b.recent[1:], b.total-b.recent[0].entries
+	}
+	return b.total
 }

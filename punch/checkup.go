@@ -58,9 +58,7 @@ func (m *machine) startCheckup(done func(Checkup)) bool {
 	}
 	var sv *survey
 	sv = m.startSurvey(l, func() {
-		for _, socket := range sv.sockets() {
-			m.emit(closeSocket{socket})
-		}
+		m.closeSurvey(sv)
 		done(m.readCheckup(sv))
 	})
 	m.addAsk(sv, ask{hop: hop{m.newSocket(), l.addr}, flags: wire.HelloCrossed})

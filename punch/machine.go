@@ -38,7 +38,8 @@ type machine struct {
 	surveys       []*survey
 	routerEntries budget
 	quotas        map[identity.ID]*quota
-	hardWith      *peer // hard rounds run one at a time
+	hardWith      *peer    // hard rounds run one at a time
+	won           []wonHop // oldest first
 	second        secondPort
 	nextStandby   instant
 	lastSocket    socketID
@@ -82,6 +83,7 @@ func (m *machine) advance() instant {
 	m.surveys = slices.DeleteFunc(m.surveys, func(s *survey) bool { return m.stepSurvey(s, &all) })
 	m.stepStandby(&all)
 	m.stepPeers(&all)
+	m.stepWon(&all)
 	for _, s := range m.servers { // last, because peers nudge them
 		m.stepServer(s, &all)
 	}

@@ -25,7 +25,7 @@ func eachPair(t *testing.T, test func(t *testing.T, left, right simnet.Kind)) {
 	}
 }
 
-func hopeless(left, right simnet.Kind) bool {
+func cannotPunch(left, right simnet.Kind) bool {
 	return left >= simnet.Sequential && right == simnet.Random
 }
 
@@ -48,7 +48,7 @@ func TestMatrix(t *testing.T) {
 				if right >= simnet.Sequential {
 					limit = 10 * time.Second
 				}
-				if hopeless(left, right) {
+				if cannotPunch(left, right) {
 					time.Sleep(limit)
 					require.True(w.t, both(Relay, a, b)())
 					assert.Contains(w.t, a.Path(b.id).Reason, "random ports")
@@ -73,7 +73,7 @@ func TestMatrixOnABadNetwork(t *testing.T) {
 				a, b := w.nodes(left, right)
 				link(a, b)
 				want := Direct
-				if hopeless(left, right) {
+				if cannotPunch(left, right) {
 					want = Relay
 				}
 				require.True(w.t, within(5*time.Minute, both(want, a, b)), "seed %d", seed)

@@ -8,7 +8,7 @@ func (m *machine) countRound(p *peer, r *round) {
 	switch {
 	case p.current.direct() && p.current.proven():
 		result = tally.Punched
-	case r.firing && m.now >= r.ends:
+	case r.firing() && m.now >= r.ends:
 		result = tally.Missed
 	}
 	m.self.counters.Rounds[r.method()][result].Add(1)

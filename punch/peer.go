@@ -95,6 +95,7 @@ func (m *machine) addPeer(id identity.ID, key [32]byte) *peer {
 		p.rounds.startOver()
 		m.peers[id], m.byTag[wire.TagOf(id)] = p, p
 		heap.Push(&m.agenda, p)
+		m.reuseWon(p)
 	}
 	return p
 }
@@ -197,6 +198,7 @@ func (m *machine) startAfresh(p *peer) {
 
 func (m *machine) stepPeer(p *peer, a *alarm) {
 	if !m.active(p) && a.due(max(p.wantedUntil, p.lastMessage)+peerLife) {
+		m.keepWon(p)
 		m.forget(p)
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"tunneld/internal/machine/underlay"
+	"tunneld/internal/wire/pb"
 )
 
 const (
@@ -23,6 +24,9 @@ type place struct {
 	tracedFrom netip.Addr // our public address when the trace began
 	traceEnds  instant
 	ttl        int // reaches past our own NATs and no farther; 0 if unknown
+
+	nat      mapping // as last surveyed; its address is of no use
+	surveyed bool    // or under way
 }
 
 // networkChanged takes news of the machine's links, addresses or routes.
@@ -91,12 +95,28 @@ func (m *machine) plausible(addr netip.AddrPort) bool {
 // sawSelf takes the address that the server at from sees us at.
 func (m *machine) sawSelf(observed, from netip.AddrPort) {
 	ours := func(local netip.AddrPort) bool { return local.Addr() == observed.Addr() }
-	if !observed.Addr().Is4() || !underlay.Public(observed.Addr()) ||
-		observed.Addr() == m.place.tracedFrom || slices.ContainsFunc(m.place.local, ours) {
+	switch {
+	case !publicIPv4(observed) || observed.Addr() == m.place.tracedFrom:
+	case slices.ContainsFunc(m.place.local, ours):
+		m.place.nat, m.place.surveyed = mapping{kind: pb.PunchOffer_STABLE}, true
+	default:
+		m.place.tracedFrom, m.place.traceEnds, m.place.ttl = observed.Addr(), m.now+traceWait, 0
+		m.place.nat, m.place.surveyed = mapping{}, false
+		m.routerEntries.spend(m.now, traceHops)
+		m.emit(trace{from})
+	}
+}
+
+// learnNAT surveys the NAT, once on each network.
+func (m *machine) learnNAT() {
+	if m.place.surveyed {
 		return
 	}
-	m.place.tracedFrom, m.place.traceEnds, m.place.ttl = observed.Addr(), m.now+traceWait, 0
-	m.emit(trace{from})
+	if l := m.surveyLine(); l != nil {
+		m.place.surveyed = true
+		var s *survey
+		s = m.startSurvey(l, func() { m.closeSurvey(s) })
+	}
 }
 
 // traced takes the routers on the way out. The first public one that is not our

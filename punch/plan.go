@@ -8,15 +8,19 @@ import (
 )
 
 const (
-	// window is how many ports ahead a sequential NAT is predicted. It is also
+	// fullWindow is how many ports ahead a sequential NAT is predicted. It is also
 	// how many flows of other machines may get in between.
-	window = 128
+	fullWindow = 128
 	// A random NAT opens spraySockets, and the other side tries up to
 	// sprayPorts. They miss each other once in 500 times.
 	spraySockets = 400
 	sprayPorts   = 1000
 	minSpray     = 250
 	firstPort    = 1024
+	// While other peers wait for the same router's table, a first try is smaller.
+	// Its spray misses once in 20 times.
+	leanWindow  = 16
+	leanSockets = 200
 )
 
 // A side is what one node brings to a hard round.
@@ -24,6 +28,8 @@ type side struct {
 	mapping
 	budget  int
 	noSpray bool
+	thrifty bool // it can make do with a lean plan
+	rivals  int  // the peers for whom it leaves some of the budget
 }
 
 // A plan is one side's part in a round: from each of its sockets, to each target.
@@ -49,17 +55,17 @@ func planHard(ours, theirs side, first bool, rng *rand.Rand) (plan, obstacle) {
 		return plan{}, missed
 	case ours.random() && theirs.random():
 		return plan{}, bothRandom
-	case ours.random() && !theirs.stable() || theirs.random() && !ours.stable():
+	case hopeless(ours.mapping, theirs.mapping):
 		return plan{}, neitherStable
 	case (ours.noSpray || theirs.noSpray) && (!ours.stable() || !theirs.stable()):
 		return plan{}, sprayOff
 	case ours.budget < ours.needs(theirs) || theirs.budget < theirs.needs(ours):
 		return plan{}, overBudget
 	}
-	one := []netip.AddrPort{theirs.addr}
+	one, window := []netip.AddrPort{theirs.addr}, ours.window()
 	switch {
 	case ours.random():
-		return plan{sockets: spraySockets, targets: one, open: true}, stillTrying
+		return plan{sockets: ours.sockets(), targets: one, open: true}, stillTrying
 	case theirs.random():
 		return plan{sockets: 1, targets: theirs.guess(min(sprayPorts, ours.budget), rng), passes: 1}, stillTrying
 	case theirs.stable():
@@ -77,22 +83,45 @@ func planHard(ours, theirs side, first bool, rng *rand.Rand) (plan, obstacle) {
 func (m mapping) stable() bool { return m.kind == pb.PunchOffer_STABLE }
 func (m mapping) random() bool { return m.kind == pb.PunchOffer_RANDOM }
 
+func (m mapping) varies() bool   { return m.random() || m.kind == pb.PunchOffer_SEQUENTIAL }
+func (m mapping) measured() bool { return m.stable() || m.varies() }
+
+// hopeless reports whether no method gets through two NATs.
+func hopeless(a, b mapping) bool { return a.random() && b.varies() || a.varies() && b.random() }
+
 func (m mapping) known() bool {
 	sequential := m.kind == pb.PunchOffer_SEQUENTIAL && m.step != 0 && max(m.step, -m.step) <= maxStride
 	return m.addr.IsValid() && (m.stable() || m.random() || sequential)
 }
 
-// needs returns the fewest entries that s must spend to meet other.
+// needs returns the fewest entries that s must spend to meet other, or 0 if no way is known.
 func (s side) needs(other side) int {
+	lean := s.thrifty && other.thrifty
 	switch {
+	case !s.measured() || !other.measured() || hopeless(s.mapping, other.mapping):
+		return 0
+	case s.random() && lean:
+		return leanSockets
 	case s.random():
 		return spraySockets
 	case other.random():
 		return minSpray
 	case other.stable():
 		return 1
+	case lean:
+		return 2 * leanWindow
 	}
-	return 2 * window
+	return 2 * fullWindow
+}
+
+// sockets returns how many a random NAT opens: its share of the budget, within bounds.
+func (s side) sockets() int { return min(max(s.budget/(1+s.rivals), leanSockets), spraySockets) }
+
+func (s side) window() int {
+	if s.rivals > 0 {
+		return leanWindow
+	}
+	return min(s.budget/2, fullWindow)
 }
 
 // predict returns count of the ports that a sequential NAT will hand out next,

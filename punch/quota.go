@@ -2,7 +2,6 @@ package punch
 
 import (
 	"maps"
-	"time"
 
 	"tunneld/identity"
 )
@@ -15,12 +14,6 @@ const (
 	// again gets one, so that a long outage leaves enough for the address that ends it.
 	maxOfferedPings = maxOffered * probeTries
 	singlePingAfter = maxOfferedPings / 4
-
-	// While another peer lacks a direct path, one peer gets turnBurst hard rounds
-	// and then one in each turnGap. That is longer than entryLife, so that the
-	// router's table has room for the others in between.
-	turnBurst = 6
-	turnGap   = 100 * time.Second
 )
 
 // A quota is what a peer has lately cost us. It outlives the peer's other
@@ -53,23 +46,4 @@ func (m *machine) mayPing(p *peer, pings int) bool {
 	}
 	offered.spend(m.now, pings)
 	return true
-}
-
-// hasTurn reports whether a hard round with p may begin now.
-func (m *machine) hasTurn(p *peer) bool {
-	return m.hardWith == nil && (m.quotaOf(p).turnsPaidAt-m.now <= (turnBurst-1)*turnGap || !m.otherNeedsTurn(p))
-}
-
-func (m *machine) otherNeedsTurn(p *peer) bool {
-	for _, other := range m.peers {
-		if other != p && other.current.proven() && !other.current.direct() {
-			return true
-		}
-	}
-	return false
-}
-
-func (m *machine) takeTurn(p *peer) {
-	a := m.quotaOf(p)
-	m.hardWith, a.turnsPaidAt = p, min(max(a.turnsPaidAt, m.now)+turnGap, m.now+turnBurst*turnGap)
 }

@@ -16,6 +16,9 @@ const (
 	swapLife = 4 * time.Second
 	easyLife = 700 * time.Millisecond
 	hardLife = 2 * time.Second
+	// Where a NAT changes ports, an easy round works only if a side lets strangers in, or
+	// by another network. That shows within the relay's round trip and hasteMargin.
+	hasteMargin = 20 * time.Millisecond
 	// A volley leaves at 1,000 Pings a second.
 	volleySize = 25
 	volleyGap  = 25 * time.Millisecond
@@ -25,9 +28,10 @@ const (
 // die just past their own NATs, and say so. Only then do real Pings leave: one
 // that came early would take the port at a Linux router.
 type round struct {
-	id   uint64
-	hard bool
-	ends instant
+	id     uint64
+	hard   bool
+	ends   instant
+	called bool // we began it
 
 	stage  pb.PunchOffer_Stage
 	ours   side
@@ -42,19 +46,19 @@ type round struct {
 	located  bool
 	seenAt   []netip.AddrPort
 
-	plan     plan
-	obstacle obstacle
-	sockets  []socketID
-	firing   bool
-	fired    int
-	nextFire instant
+	plan      plan
+	obstacle  obstacle
+	sockets   []socketID
+	firstFire instant // 0 until the real Pings begin
+	fired     int
+	nextFire  instant
 }
 
 func (m *machine) beginRound(p *peer, id uint64, hard bool) {
 	m.closeSpares(p) // a peer may never leave a pause between rounds
 	r := &round{id: id, hard: hard, ends: m.now + swapLife, surveyed: true, located: true}
-	p.rounds.running = r
-	r.ours.noSpray = m.self.noSpray
+	p.rounds.running, p.rounds.queued = r, false
+	r.ours.noSpray, r.ours.thrifty = m.self.noSpray, true
 	if m.onlyStreams() {
 		r.ours.kind = pb.PunchOffer_NO_UDP
 	}
@@ -63,7 +67,7 @@ func (m *machine) beginRound(p *peer, id uint64, hard bool) {
 		p.rounds.stale = false
 		r.addrs, r.sockets = m.candidates(), []socketID{mainSocket}
 	case p.rounds.stale || !m.hasTurn(p):
-		r.busy = true
+		r.busy, r.ours.mapping = true, m.place.nat
 	case from != nil && m.routerEntries.left(m.now) > mappingAsks:
 		m.takeTurn(p)
 		r.surveyed, r.located = false, false
@@ -84,7 +88,7 @@ func (m *machine) stepRound(p *peer, r *round, a *alarm) bool {
 			r.ours.mapping = r.survey.mapping()
 			r.addrs = []netip.AddrPort{r.ours.addr}
 		}
-		r.ours.budget = max(m.routerEntries.left(m.now)-easyReserve, 0)
+		m.allot(p, r)
 		r.stage, r.resend = pb.PunchOffer_READY, 0
 	}
 	if r.stage == pb.PunchOffer_READY && r.theirs != nil && a.due(m.place.traceEnds) {
@@ -94,12 +98,44 @@ func (m *machine) stepRound(p *peer, r *round, a *alarm) bool {
 	if r.stage == pb.PunchOffer_OPENED && r.theirs.Stage >= pb.PunchOffer_OPENED {
 		m.fire(p, r, a)
 	}
+	if !r.hard && r.ours.kind != pb.PunchOffer_NO_UDP {
+		r.ours.mapping = m.place.nat
+	}
 	if unheard := r.theirs.GetSeen() < r.stage; r.stage > 0 && (unheard || r.owed) && a.due(r.resend) && p.current != nil {
 		m.send(p, p.current.route, 0, wire.TypeOffer, &pb.Punch{Stamp: uint64(m.stamp()), Offer: r.offer(p.boot)})
 		r.resend, r.owed = a.in(retryGap), false
 	}
+	if m.inVain(p, r, a) {
+		r.ends = m.now
+	}
 	won := r.hard && p.current.direct() && p.current.proven() && p.syn.path == nil
-	return !won && !a.due(r.ends)
+	return !won && !(r.declined() && r.firing()) && !a.due(r.ends)
+}
+
+func (r *round) firing() bool   { return r.firstFire > 0 }
+func (r *round) declined() bool { return r.busy || r.theirs.GetBusy() }
+
+// allot settles what a hard round may spend.
+func (m *machine) allot(p *peer, r *round) {
+	if !r.hard {
+		return
+	}
+	r.ours.budget = m.entriesFor(p)
+	if p.rounds.misses == 0 {
+		r.ours.rivals = m.rivals(p)
+	}
+}
+
+// inVain reports whether an easy round should make way for a hard one: a NAT changes
+// ports, both sides have fired, and nothing has come through.
+func (m *machine) inVain(p *peer, r *round, a *alarm) bool {
+	ours, theirs := r.ours.mapping, p.rounds.theirs.mapping
+	if r.hard || !r.firing() || r.theirs.Seen < pb.PunchOffer_OPENED || p.current == nil ||
+		!ours.varies() && !theirs.varies() || hopeless(ours, theirs) {
+		return false
+	}
+	heard := func(pa *path) bool { return m.byHop[pa.hop] == pa }
+	return !slices.ContainsFunc(p.paths, heard) && a.due(r.firstFire+p.current.rtt+hasteMargin)
 }
 
 func (r *round) offer(toBoot uint64) *pb.PunchOffer {
@@ -107,6 +143,7 @@ func (r *round) offer(toBoot uint64) *pb.PunchOffer {
 		Round: r.id, ToBoot: toBoot, Hard: r.hard, Busy: r.busy,
 		Stage: r.stage, Seen: r.theirs.GetStage(), WantsAnswer: r.theirs.GetSeen() < r.stage,
 		Mapping: r.ours.kind, Step: int32(r.ours.step), Budget: uint32(r.ours.budget), NoSpray: r.ours.noSpray,
+		Thrifty: r.ours.thrifty,
 	}
 	for _, addr := range r.addrs {
 		encoded := wire.AddrOf(addr)
@@ -137,13 +174,21 @@ func (m *machine) open(p *peer, r *round) {
 	public, private := m.offered(r.theirs)
 	switch count := len(public) + len(private); {
 	case r.hard:
+		r.ours.budget = min(r.ours.budget, m.routerEntries.left(m.now)) // easy rounds have gone on meanwhile
 		r.plan, r.obstacle = planHard(r.ours, r.theirSide(public), m.self.id.Compare(p.id) < 0, m.rand)
+		if r.plan.flows() == 0 {
+			m.passTurn(p)
+		}
 	case count <= m.routerEntries.left(m.now) && m.mayOffer(p, count):
 		if theirs := slices.Concat(public, private); beyondIPv4(r.addrs, theirs) || beyondIPv4(theirs, r.addrs) {
 			r.obstacle = noCommonFamily
 		}
 		r.plan = plan{sockets: 1, targets: public, open: true, probe: true}
+		private = slices.DeleteFunc(private, func(addr netip.AddrPort) bool { return slices.Contains(m.place.local, addr) })
 		m.routerEntries.spend(m.now, len(private)) // they may well lie beyond the router
+		if p.rounds.theirs.varies() {
+			m.routerEntries.spend(m.now, 1) // its Pings come from a port that we have not opened to
+		}
 		m.tryAt(p, private, probeTries/2)
 	}
 	for len(r.sockets) < r.plan.sockets {
@@ -171,11 +216,18 @@ func beyondIPv4(one, other []netip.AddrPort) bool {
 		slices.ContainsFunc(other, is4) && !slices.ContainsFunc(other, public6)
 }
 
+// sideOf returns what an Offer says of its sender, but for the address.
+func sideOf(offer *pb.PunchOffer) side {
+	return side{
+		mapping: mapping{kind: offer.Mapping, step: int(offer.Step)},
+		budget:  int(min(offer.Budget, maxEntries)), noSpray: offer.NoSpray, thrifty: offer.Thrifty,
+	}
+}
+
 // theirSide believes the peer's address only if a server sees the peer there.
 // Otherwise a member could aim our spray at anyone.
 func (r *round) theirSide(public []netip.AddrPort) side {
-	theirs := side{budget: int(min(r.theirs.Budget, maxEntries)), noSpray: r.theirs.NoSpray}
-	theirs.kind, theirs.step = r.theirs.Mapping, int(r.theirs.Step)
+	theirs := sideOf(r.theirs)
 	for _, addr := range public {
 		if slices.ContainsFunc(r.seenAt, func(seen netip.AddrPort) bool { return seen.Addr() == addr.Addr() }) {
 			theirs.addr = addr
@@ -186,8 +238,8 @@ func (r *round) theirSide(public []netip.AddrPort) side {
 
 // fire sends the real Pings.
 func (m *machine) fire(p *peer, r *round, a *alarm) {
-	if !r.firing {
-		r.firing = true
+	if !r.firing() {
+		r.firstFire = m.now
 		life := easyLife
 		if r.hard && r.plan.flows() > 0 {
 			life = hardLife
@@ -215,6 +267,7 @@ func (m *machine) fire(p *peer, r *round, a *alarm) {
 	}
 	count := min(volleySize, total-r.fired)
 	if !r.plan.open {
+		count = min(count, m.routerEntries.left(m.now))
 		m.routerEntries.spend(m.now, count)
 	}
 	for range count {

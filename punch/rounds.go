@@ -29,19 +29,27 @@ type rounds struct {
 	next     instant
 	nextHard bool
 	stale    bool // the peer has not heard our present candidates
+	queued   bool // a hard round is due, and waits for its turn
 	misses   int
+	declines int // of our hard rounds by the peer, in a row
 	obstacle obstacle
+	theirs   side // as of its latest Offer to name a NAT
+	load     load
 
 	lastOffer    instant // the stamp of the peer's latest
 	roundsPaidAt instant // paces the rounds that the peer begins
 }
 
 func (rs *rounds) startOver() {
-	rs.next, rs.nextHard, rs.stale, rs.misses, rs.obstacle = 0, false, true, 0, stillTrying
+	rs.next, rs.nextHard, rs.stale, rs.queued = 0, false, true, false
+	rs.misses, rs.declines, rs.obstacle = 0, 0, stillTrying
 }
 
 func (m *machine) stepRounds(p *peer, a *alarm) {
 	rs := &p.rounds
+	if p.current != nil && !p.current.direct() {
+		m.learnNAT() // while the relay is being proved, so that the first Offer can tell
+	}
 	if rs.running != nil && rs.stale && p.current.proven() {
 		m.endRound(p)
 	}
@@ -52,11 +60,12 @@ func (m *machine) stepRounds(p *peer, a *alarm) {
 		return
 	}
 	hard := rs.nextHard && !rs.stale
-	if hard && !m.hasTurn(p) || m.routerEntries.left(m.now) < maxCandidates {
+	if rs.queued = hard && !m.hasTurn(p); rs.queued || m.routerEntries.left(m.now) < maxCandidates {
 		rs.next = a.in(m.jitter(time.Second))
 		return
 	}
 	m.beginRound(p, m.rand.Uint64(), hard)
+	rs.running.called = true
 	m.stepRound(p, rs.running, a)
 }
 
@@ -64,10 +73,15 @@ func (m *machine) stepRounds(p *peer, a *alarm) {
 func (m *machine) concludeRound(p *peer) {
 	rs, r := &p.rounds, p.rounds.running
 	m.endRound(p)
+	if r.declined() {
+		m.postpone(p, r)
+		return
+	}
+	if r.hard {
+		rs.declines = 0
+	}
 	var wait time.Duration
 	switch {
-	case r.theirs.GetBusy() || r.busy:
-		wait, rs.nextHard = m.jitter(firstBackOff), true
 	case r.theirs == nil && !r.hard:
 		wait = doubled(firstBackOff, rs.misses, lastBackOff)
 		rs.misses++
@@ -86,6 +100,24 @@ func (m *machine) concludeRound(p *peer) {
 	rs.next = m.now + wait
 }
 
+// postpone follows a hard round for which a side had no turn. That side calls back
+// as soon as it has one, so the other need not ask often.
+func (m *machine) postpone(p *peer, r *round) {
+	rs := &p.rounds
+	rs.next, rs.nextHard = 0, true
+	if r.busy {
+		return
+	}
+	if r.called {
+		m.refundTurn(p)
+	}
+	if theirs := sideOf(r.theirs); theirs.budget < theirs.needs(r.ours) {
+		rs.obstacle = max(rs.obstacle, overBudget)
+	}
+	rs.next = m.now + m.jitter(doubled(firstBackOff, rs.declines, entryLife/2))
+	rs.declines++
+}
+
 func (m *machine) endRound(p *peer) {
 	if r := p.rounds.running; r != nil {
 		m.countRound(p, r)
@@ -94,9 +126,7 @@ func (m *machine) endRound(p *peer) {
 			r.survey.asks = nil // which ends it
 		}
 	}
-	if m.hardWith == p {
-		m.hardWith = nil
-	}
+	m.passTurn(p)
 }
 
 func (m *machine) onOffer(p *peer, stamp instant, offer *pb.PunchOffer) {
@@ -105,6 +135,9 @@ func (m *machine) onOffer(p *peer, stamp instant, offer *pb.PunchOffer) {
 		return
 	}
 	rs.lastOffer = stamp
+	if theirs := sideOf(offer); theirs.measured() {
+		rs.theirs = theirs
+	}
 	if r := rs.running; r == nil || r.id != offer.Round {
 		crossed := r != nil && r.theirs == nil && m.self.id.Compare(p.id) < 0
 		rs.roundsPaidAt = max(rs.roundsPaidAt, m.now-roundBurst*roundGap)

@@ -93,6 +93,9 @@ func (m *machine) stepSurvey(s *survey, a *alarm) bool {
 		return false
 	}
 	if !open || s.tries == surveyTries {
+		if found := s.mapping(); found.measured() {
+			m.place.nat = found
+		}
 		s.done()
 		return true
 	}
@@ -116,7 +119,16 @@ func (s *survey) sockets() (all []socketID) {
 	return all
 }
 
+func (m *machine) closeSurvey(s *survey) {
+	for _, socket := range s.sockets() {
+		m.emit(closeSocket{socket})
+	}
+}
+
 func (s *survey) mapping() mapping {
+	if len(s.asks) == 0 { // it was called off
+		return mapping{}
+	}
 	var seen []netip.AddrPort
 	for _, ask := range s.asks[:mappingAsks] {
 		seen = append(seen, ask.seen)

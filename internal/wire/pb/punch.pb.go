@@ -225,13 +225,15 @@ type PunchOffer struct {
 	WantsAnswer bool                   `protobuf:"varint,5,opt,name=wants_answer,json=wantsAnswer,proto3" json:"wants_answer,omitempty"`
 	// A hard round uses new sockets, and its one address is the last that the
 	// NAT handed out.
-	Hard          bool               `protobuf:"varint,6,opt,name=hard,proto3" json:"hard,omitempty"`
-	Addresses     [][]byte           `protobuf:"bytes,7,rep,name=addresses,proto3" json:"addresses,omitempty"` // 16 bytes of address, 2 of port
+	Hard      bool     `protobuf:"varint,6,opt,name=hard,proto3" json:"hard,omitempty"`
+	Addresses [][]byte `protobuf:"bytes,7,rep,name=addresses,proto3" json:"addresses,omitempty"` // 16 bytes of address, 2 of port
+	// In an easy round, the verdict of an earlier survey, if there is one.
 	Mapping       PunchOffer_Mapping `protobuf:"varint,8,opt,name=mapping,proto3,enum=tunneld.PunchOffer_Mapping" json:"mapping,omitempty"`
 	Step          int32              `protobuf:"zigzag32,9,opt,name=step,proto3" json:"step,omitempty"`    // between the ports of a sequential NAT
 	Budget        uint32             `protobuf:"varint,10,opt,name=budget,proto3" json:"budget,omitempty"` // entries that the sender may add to its router's table
-	Busy          bool               `protobuf:"varint,11,opt,name=busy,proto3" json:"busy,omitempty"`     // in a hard round with another peer
+	Busy          bool               `protobuf:"varint,11,opt,name=busy,proto3" json:"busy,omitempty"`     // it has no turn for a hard round, and will call back
 	NoSpray       bool               `protobuf:"varint,12,opt,name=no_spray,json=noSpray,proto3" json:"no_spray,omitempty"`
+	Thrifty       bool               `protobuf:"varint,13,opt,name=thrifty,proto3" json:"thrifty,omitempty"` // it takes part even if a budget allows only a small plan
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +352,13 @@ func (x *PunchOffer) GetNoSpray() bool {
 	return false
 }
 
+func (x *PunchOffer) GetThrifty() bool {
+	if x != nil {
+		return x.Thrifty
+	}
+	return false
+}
+
 var File_internal_wire_pb_punch_proto protoreflect.FileDescriptor
 
 const file_internal_wire_pb_punch_proto_rawDesc = "" +
@@ -361,7 +370,7 @@ const file_internal_wire_pb_punch_proto_rawDesc = "" +
 	"\x04size\x18\x03 \x01(\rR\x04size\x12\x12\n" +
 	"\x04pass\x18\x04 \x01(\fR\x04pass\x12)\n" +
 	"\x05offer\x18\x05 \x01(\v2\x13.tunneld.PunchOfferR\x05offer\x12\x18\n" +
-	"\apadding\x18\x0f \x01(\fR\apadding\"\xfd\x03\n" +
+	"\apadding\x18\x0f \x01(\fR\apadding\"\x97\x04\n" +
 	"\n" +
 	"PunchOffer\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\x06R\x05round\x12\x17\n" +
@@ -376,7 +385,8 @@ const file_internal_wire_pb_punch_proto_rawDesc = "" +
 	"\x06budget\x18\n" +
 	" \x01(\rR\x06budget\x12\x12\n" +
 	"\x04busy\x18\v \x01(\bR\x04busy\x12\x19\n" +
-	"\bno_spray\x18\f \x01(\bR\anoSpray\"-\n" +
+	"\bno_spray\x18\f \x01(\bR\anoSpray\x12\x18\n" +
+	"\athrifty\x18\r \x01(\bR\athrifty\"-\n" +
 	"\x05Stage\x12\r\n" +
 	"\tPREPARING\x10\x00\x12\t\n" +
 	"\x05READY\x10\x01\x12\n" +
