@@ -85,7 +85,7 @@ func (m *machine) beginRound(p *peer, id uint64, hard bool) {
 func (m *machine) stepRound(p *peer, r *round, a *alarm) bool {
 	if r.stage == pb.PunchOffer_PREPARING && r.surveyed && r.located {
 		if r.survey != nil {
-			r.ours.mapping = r.survey.mapping()
+			r.ours.mapping = r.survey.found
 			r.addrs = []netip.AddrPort{r.ours.addr}
 		}
 		m.allot(p, r)

@@ -61,3 +61,11 @@ func TestNATsAreMeasuredAgainAfterAVerdict(t *testing.T) {
 		assert.True(w.t, within(10*time.Minute, both(Direct, a, b)))
 	})
 }
+
+func TestANATThatHasCountedIsCalledRandomOnlyTheSecondTime(t *testing.T) {
+	m, _ := loneMachine()
+	random := mapping{kind: pb.PunchOffer_RANDOM}
+	m.weigh(mapping{kind: pb.PunchOffer_SEQUENTIAL, step: 1})
+	assert.Zero(t, m.weigh(random))
+	assert.Equal(t, random, m.weigh(random))
+}

@@ -23,6 +23,7 @@ type survey struct {
 	asks  []ask
 	next  instant
 	tries int
+	found mapping
 	done  func() // runs inside the machine
 }
 
@@ -93,9 +94,7 @@ func (m *machine) stepSurvey(s *survey, a *alarm) bool {
 		return false
 	}
 	if !open || s.tries == surveyTries {
-		if found := s.mapping(); found.measured() {
-			m.place.nat = found
-		}
+		s.found = m.weigh(s.mapping())
 		s.done()
 		return true
 	}
@@ -117,6 +116,19 @@ func (s *survey) sockets() (all []socketID) {
 		}
 	}
 	return all
+}
+
+// weigh takes a survey's verdict, and returns it unless it needs a second. A NAT that
+// counts looks random when a new socket gets the port, and so the flows, of an old one.
+func (m *machine) weigh(found mapping) mapping {
+	earlier := m.place.nat
+	if found.measured() {
+		m.place.nat = found
+	}
+	if found.random() && earlier.kind == pb.PunchOffer_SEQUENTIAL {
+		return mapping{}
+	}
+	return found
 }
 
 func (m *machine) closeSurvey(s *survey) {
