@@ -23,31 +23,44 @@ const (
 	minMembers, maxMembers = 10, 60_000 // the crowd and the session each have a /16
 
 	activePeers = 200
-	arrivalGap  = 4 * time.Millisecond // while the crowd first gathers
 	// talkSpan is how long the daemon talks with its peers before it is measured.
 	talkSpan = 15 * time.Second
 	// settleSpan outlasts the last acknowledgements of whatever went before.
 	settleSpan = 2 * time.Second
 	// outage is how long a stopped server stays away.
 	outage = 2 * time.Second
+	// unlimited is the share of a core that stands for no throttle.
+	unlimited = 0
 )
 
 // scale measures a tenth of the members and then all, to show how costs grow.
 func scale(t lab.T, s settings) {
 	for _, size := range []int{s.members / 10, s.members} {
-		lab.Scope(t, func(t lab.T) { measureSize(t, size, s.rounds) })
+		if s.match.MatchString(fmt.Sprintf("%d members", size)) {
+			lab.Scope(t, func(t lab.T) { measureSize(t, size, s.rounds) })
+		}
+	}
+	if size := min(3*s.members, maxMembers); s.match.MatchString(fmt.Sprintf("%d members", size)) {
+		lab.Scope(t, func(t lab.T) { measureServer(t, size, 0, s.rounds) })
 	}
 }
 
-func measureSize(t lab.T, size, rounds int) {
-	s := newBigSession(t, 1, size+activePeers+rounds)
+// measureServer leaves spare members offline, after those that are online in s.keys.
+func measureServer(t lab.T, size, spare, rounds int) *bigSession {
+	s := newBigSession(t, 1, size+spare+rounds)
 	fmt.Printf("%d members online\n", size)
 	s.gather(s.keys[:size-1])
 	s.measureArrival(s.keys[size-1])
 	s.measureIdle()
-	s.measureRemovals(s.keys[size+activePeers:])
-	s.measureRestart("a crash", s.server.Kill)
-	s.measureRestart("a stop", func() { s.server.Stop() })
+	s.measureRemovals(s.keys[size+spare:])
+	s.measureRestart("a crash", s.server.Kill, unlimited)
+	s.measureRestart("a crash, on half a core", s.server.Kill, 0.5)
+	s.measureRestart("a stop", func() { s.server.Stop() }, unlimited)
+	return s
+}
+
+func measureSize(t lab.T, size, rounds int) {
+	s := measureServer(t, size, activePeers, rounds)
 	daemon := s.measureJoin()
 	latest := s.crowd.members[0].roster.Load()
 	must(t, s.crowd.close())
@@ -64,20 +77,19 @@ func severalAdmins(t lab.T, set settings) {
 	s.measureRemovals(s.keys[set.members:])
 }
 
-// gather brings the crowd online.
+// gather brings the crowd online over one heartbeat, so that its Hellos are spread evenly.
 func (s *bigSession) gather(keys []identity.Key) {
 	figure("whole roster", megabytes(len(s.roster.Since(roster.Head{}))), "MB")
-	next := time.NewTicker(arrivalGap)
-	defer next.Stop()
-	for _, key := range keys {
-		<-next.C
+	start, gap := time.Now(), wire.HelloInterval/time.Duration(len(keys))
+	for i, key := range keys {
+		time.Sleep(time.Until(start.Add(time.Duration(i) * gap)))
 		must(s.t, s.crowd.add(key, s.roster))
 	}
 	s.awaitCrowd()
 }
 
 func figure(label string, value float64, unit string) {
-	fmt.Printf("  %-48s%10.2f %s\n", label, value, unit)
+	fmt.Printf("  %-56s%10.2f %s\n", label, value, unit)
 }
 
 func megabytes(bytes int) float64 { return float64(bytes) / (1 << 20) }
@@ -99,6 +111,7 @@ func (s *bigSession) measureIdle() {
 	time.Sleep(span)
 	after := s.server.Usage()
 	figure("server: memory", megabytes(after.Resident), "MB")
+	figure("server: memory, all of it", float64(after.Resident>>10)/float64(len(s.crowd.members)), "KB a member")
 	figure("server: idle CPU", 100*(after.CPU-before.CPU).Seconds()/span.Seconds(), "% of a core")
 }
 
@@ -127,20 +140,25 @@ func (s *bigSession) measureRemovals(keys []identity.Key) {
 	figure("a removal: host's CPU", each(host, s.host.Daemon.Usage()), "ms")
 }
 
-func (s *bigSession) measureRestart(cause string, end func()) {
+func (s *bigSession) measureRestart(cause string, end func(), cores float64) {
+	time.Sleep(settleSpan)
 	before := total(s.crowd.members)
 	runtime.GC()
 	end()
 	time.Sleep(outage)
 	start := time.Now()
 	s.startServer()
-	peak := s.awaitCrowd()
+	if cores != unlimited {
+		defer throttle(s.server, cores)()
+	}
+	s.awaitCrowd()
 	took, usage, members := time.Since(start), s.server.Usage(), float64(len(s.crowd.members))
 	after, label := total(s.crowd.members), "after "+cause+": "
 	figure(label+"all back", took.Seconds(), "s")
-	figure(label+"most handshakes begun", float64(peak), "a second")
-	figure(label+"handshakes begun", float64(after.handshakes-before.handshakes)/members, "a member")
-	figure(label+"TCP connections", float64(after.streams-before.streams)/members, "a member")
+	figure(label+"key agreements", float64(after.bindings-before.bindings)/members, "a member")
+	figure(label+"notes sent", float64(after.notes-before.notes)/members, "a member")
+	figure(label+"TLS handshakes, QUIC", float64(after.handshakes-before.handshakes), "in all")
+	figure(label+"TCP dials", float64(after.streams-before.streams), "in all")
 	figure(label+"server's CPU", usage.CPU.Seconds(), "s")
 	figure(label+"server's peak memory", megabytes(usage.Peak), "MB")
 }

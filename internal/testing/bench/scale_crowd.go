@@ -27,6 +27,7 @@ type crowd struct {
 	host    *lab.Host
 	last    netip.Addr // handed out
 	members []*member
+	ports   []*sharedPort
 
 	mu    sync.Mutex
 	steps map[step]*roster.Roster
@@ -53,9 +54,16 @@ func newCrowd(t lab.T, host *lab.Host) *crowd {
 
 // add brings a member online, at an address of its own.
 func (c *crowd) add(key identity.Key, r *roster.Roster) (err error) {
+	if len(c.members)%membersPerPort == 0 {
+		port, err := newSharedPort(c.host)
+		if err != nil {
+			return err
+		}
+		c.ports = append(c.ports, port)
+	}
 	c.last = c.last.Next()
 	m := new(member)
-	network := hostNetwork{c.host, c.last, &m.traffic}
+	network := hostNetwork{c.host, c.last, &m.traffic, c.ports[len(c.ports)-1]}
 	m.roster.Store(r)
 	m.socket, err = punch.Listen(punch.Config{
 		Key: key, Session: r.Session(), Network: network,
@@ -95,11 +103,13 @@ func (c *crowd) apply(m *member, update roster.Update) error {
 }
 
 // totals is the traffic of several members.
-type totals struct{ messages, handshakes, streams int64 }
+type totals struct{ messages, notes, bindings, handshakes, streams int64 }
 
 func total(members []*member) (sum totals) {
 	for _, m := range members {
 		sum.messages += m.messages.Load()
+		sum.notes += m.notes.Load()
+		sum.bindings += m.bindings.Load()
 		sum.handshakes += m.handshakes.Load()
 		sum.streams += m.streams.Load()
 	}
@@ -123,6 +133,9 @@ func (c *crowd) close() (err error) {
 	for _, m := range c.members {
 		err = errors.Join(err, m.client.Close(), m.socket.Close())
 	}
-	c.members = nil
+	for _, port := range c.ports {
+		err = errors.Join(err, port.Close())
+	}
+	c.members, c.ports = nil, nil
 	return err
 }

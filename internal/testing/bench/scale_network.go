@@ -20,20 +20,27 @@ type hostNetwork struct {
 	host *lab.Host
 	addr netip.Addr
 	*traffic
+	port *sharedPort // or nil for sockets of its own
 }
 
 // traffic counts what passes between a member and its server. Of a TCP connection
 // it sees only the dial.
 type traffic struct {
 	messages   atomic.Int64 // datagrams received, other than answers to heartbeats
+	notes      atomic.Int64 // sent
+	bindings   atomic.Int64 // new ones, each of which costs the server a key agreement at most
 	handshakes atomic.Int64 // QUIC handshakes begun, refused ones included
 	streams    atomic.Int64 // TCP connections dialled
 }
 
 func (f hostNetwork) Listen(port uint16) (underlay.Conn, error) {
 	conn := &countedConn{traffic: f.traffic}
+	if f.port != nil {
+		conn.datagramConn = f.port.at(f.addr)
+		return conn, nil
+	}
 	return conn, f.host.Do(func() (err error) {
-		conn.UDPConn, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(f.addr, port)))
+		conn.datagramConn, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(f.addr, port)))
 		return err
 	})
 }
@@ -73,15 +80,19 @@ func (hostNetwork) Trace(context.Context, netip.AddrPort, int) []netip.Addr { re
 
 // A countedConn is a plain socket, which moves one datagram a call.
 type countedConn struct {
-	*net.UDPConn
+	datagramConn
 	*traffic
+	binding   uint64        // the latest
 	handshake atomic.Uint32 // the connection id of the last one begun
 }
 
 func (c *countedConn) Read(b []byte) (n, segment int, from netip.AddrPort, err error) {
 	n, from, err = c.ReadFromUDPAddrPort(b)
-	if n > 0 && wire.Type(b[0]) != wire.TypeHelloBack {
+	if back, ok := wire.ParseHelloBack(b[:n]); !ok && n > 0 {
 		c.messages.Add(1)
+	} else if back.Binding != 0 && back.Binding != c.binding {
+		c.binding = back.Binding
+		c.bindings.Add(1)
 	}
 	return n, n, from, err
 }
@@ -89,6 +100,9 @@ func (c *countedConn) Read(b []byte) (n, segment int, from netip.AddrPort, err e
 func (c *countedConn) Write(b []byte, segment int, to netip.AddrPort) error {
 	if id, ok := initialSource(b); ok && c.handshake.Swap(id) != id {
 		c.handshakes.Add(1)
+	}
+	if wire.Type(b[0]) == wire.TypeNote {
+		c.notes.Add(1)
 	}
 	for datagram := range underlay.Datagrams(b, segment) {
 		if _, err := c.WriteToUDPAddrPort(datagram, to); err != nil {

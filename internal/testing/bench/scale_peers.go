@@ -31,7 +31,7 @@ func startPeers(t lab.T, host *lab.Host, r *roster.Roster, keys []identity.Key) 
 		must(t, state.SaveMembership(key, r))
 		device := tuntest.NewChannelTUN()
 		n, err := node.Resume(node.Config{
-			Network: hostNetwork{host, host.Addr, new(traffic)}, Store: state, MTU: tuntest.DefaultMTU,
+			Network: hostNetwork{host: host, addr: host.Addr, traffic: new(traffic)}, Store: state, MTU: tuntest.DefaultMTU,
 			OpenDevice: func([]netip.Prefix, int) (tun.Device, error) { return device.TUN(), nil },
 		})
 		must(t, err)

@@ -110,7 +110,8 @@ func (s *bigSession) sign(admins []identity.Key, locator string, members int) {
 // registered asks the server how many members it has.
 func (s *bigSession) registered() (members int) {
 	client := http.Client{Timeout: lab.Patience, Transport: &http.Transport{
-		DialContext: func(context.Context, string, string) (net.Conn, error) { return s.machine.Dial(metricsAddr) },
+		DisableKeepAlives: true,
+		DialContext:       func(context.Context, string, string) (net.Conn, error) { return s.machine.Dial(metricsAddr) },
 	}}
 	response, err := client.Get("http://" + metricsAddr.String() + "/metrics") //nolint:noctx // the client has a timeout
 	must(s.t, err)
@@ -123,24 +124,15 @@ func (s *bigSession) registered() (members int) {
 	return members
 }
 
-// awaitCrowd waits until the admins and the whole crowd are registered. It returns
-// the most handshakes that were begun in one second.
-func (s *bigSession) awaitCrowd() (peak int64) {
-	const perSecond = 4
+// awaitCrowd waits until the admins and the whole crowd are registered.
+func (s *bigSession) awaitCrowd() {
 	start, want := time.Now(), len(s.admins)+len(s.crowd.members)
-	tick := time.NewTicker(time.Second / perSecond)
-	defer tick.Stop()
-	begun := []int64{total(s.crowd.members).handshakes}
-	for got := 0; got < want; got = s.registered() {
+	for got := s.registered(); got < want; got = s.registered() {
 		if time.Since(start) > crowdPatience {
 			s.t.Fatalf("%d of %d members are registered after %v", got, want, crowdPatience)
 		}
-		<-tick.C
-		now := total(s.crowd.members).handshakes
-		peak = max(peak, now-begun[max(0, len(begun)-perSecond)])
-		begun = append(begun, now)
+		time.Sleep(250 * time.Millisecond)
 	}
-	return peak
 }
 
 func must(t lab.T, err error) {
