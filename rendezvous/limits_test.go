@@ -35,7 +35,7 @@ func (w *world) bindNumber(n int, boot uint64) bool {
 }
 
 func TestHalfOpenBindingsAreBoundedAndHoldUpNoMember(t *testing.T) {
-	simulateWith(t, wire.FeatureNotes, func(w *world) {
+	byNotes(t, func(w *world) {
 		key := w.admit(identity.NewKey())
 		host, m := w.host(), w.member(key)
 		w.locked(func() {
@@ -52,7 +52,7 @@ func TestHalfOpenBindingsAreBoundedAndHoldUpNoMember(t *testing.T) {
 }
 
 func TestWhatIsKeptAgainstReplaysIsBounded(t *testing.T) {
-	simulateWith(t, wire.FeatureNotes, func(w *world) {
+	byNotes(t, func(w *world) {
 		w.locked(func() {
 			table := &w.server.bindings
 			for boot := range uint64(2 * maxBoots) {
@@ -69,7 +69,7 @@ func TestWhatIsKeptAgainstReplaysIsBounded(t *testing.T) {
 }
 
 func TestKeyAgreementsArePaced(t *testing.T) {
-	simulateWith(t, wire.FeatureNotes, func(w *world) {
+	byNotes(t, func(w *world) {
 		id := identity.NewKey().ID()
 		agreed := func(tries int, from func(int) netip.Addr) (count int) {
 			for n := range tries {
@@ -86,7 +86,7 @@ func TestKeyAgreementsArePaced(t *testing.T) {
 }
 
 func TestHandshakesArePaced(t *testing.T) {
-	simulateWith(t, wire.FeatureNotes, func(w *world) {
+	byNotes(t, func(w *world) {
 		allowed := 0
 		for n := range handshakePace.burst {
 			var b *binding
@@ -146,7 +146,7 @@ func TestSessionsAreBounded(t *testing.T) {
 }
 
 func TestMembersAreBoundedOverAllRosters(t *testing.T) {
-	simulateWith(t, wire.FeatureNotes, func(w *world) {
+	byNotes(t, func(w *world) {
 		const size = 64
 		for w.roster.Len() < size {
 			w.admit(identity.NewKey())
@@ -169,7 +169,7 @@ func TestVisitorsAreBoundedOverAllInvites(t *testing.T) {
 }
 
 func TestStrangersUploadsAreBounded(t *testing.T) {
-	simulateWith(t, wire.FeatureNotes, func(w *world) {
+	byNotes(t, func(w *world) {
 		for n := range maxUploads + 1 {
 			r := registration{server: w.server, session: &session{turn: make(chan struct{}, 1)}}
 			done, err := r.awaitTurn(w.Context(), false)
@@ -217,4 +217,20 @@ func TestPacketsWaitingForQUICAreBounded(t *testing.T) {
 		s.deliverQUIC([]byte{0x40}, route{})
 	}
 	assert.EqualValues(t, 1, s.counters.Drops[tally.QueueFull].Load())
+}
+
+func TestHandshakesOfNewNodesSlowTheBindingOfMore(t *testing.T) {
+	byNotes(t, func(w *world) {
+		for n := range agreementPace.burst/handshakeCost + 1 {
+			var b *binding
+			w.locked(func() {
+				w.bindNumber(n, 1)
+				b, _ = w.server.bindings.nodes[numbered(n)].running()
+			})
+			_, err := w.server.allowHandshake(w.Context(), &quic.ClientInfo{RemoteAddr: virtualAddr(b.number)})
+			require.NoError(w, err)
+		}
+		_, ok := w.server.helloKey(identity.NewKey().ID(), nthSource(0))
+		assert.False(w, ok)
+	})
 }

@@ -97,14 +97,18 @@ func (s *Server) queueRegistration(b *binding, note *pb.NodeNote) {
 	})
 }
 
-// nextRegistration also ends the feed that the registration replaces.
-func (s *Server) nextRegistration(b *binding) (note *pb.NodeNote) {
+// nextRegistration also ends the feed that the registration replaces. It skips a
+// repeat of the one that has the feed.
+func (s *Server) nextRegistration(b *binding) *pb.NodeNote {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	note, b.notes.next = b.notes.next, nil
-	if b.notes.registering = note != nil; b.notes.registering {
-		b.notes.feed = nil
+	note, feed := b.notes.next, b.notes.feed
+	b.notes.next = nil
+	if note == nil || feed != nil && feed.exchange == note.Exchange {
+		b.notes.registering = false
+		return nil
 	}
+	b.notes.feed = nil
 	return note
 }
 
@@ -128,7 +132,7 @@ func (s *Server) registerByNote(b *binding, note *pb.NodeNote) {
 }
 
 // takeUpload merges what came with a note if it joins on to the server's roster,
-// and otherwise asks for what does, unless another node has just been asked.
+// and otherwise asks for what does.
 func (r *registration) takeUpload(upload *pb.NodeNote_Upload) error {
 	since, err := decodeHead(upload.GetSince())
 	if err != nil {
@@ -138,25 +142,27 @@ func (r *registration) takeUpload(upload *pb.NodeNote_Upload) error {
 	if upload != nil && (since.IsZero() || before != nil && before.Head().Covers(since)) {
 		return r.merge(upload.Update)
 	}
-	if r.mayAsk() {
+	if before != nil || r.mayFill() {
 		err = r.askFor(before)
 	}
 	return errors.Join(errWaiting, err)
 }
 
-// mayAsk keeps a crowd that has what the server lacks from dialling all at once.
-func (r *registration) mayAsk() bool {
+// mayFill reports whether to ask this node for the whole roster. That takes QUIC,
+// so the rest of a crowd waits for one node.
+func (r *registration) mayFill() bool {
 	s, id := r.session, r.binding.node.id
-	verifying := !s.merging.TryLock()
-	if !verifying {
+	busy := len(s.turn) > 0 || !s.merging.TryLock()
+	if !busy {
 		s.merging.Unlock()
 	}
 	r.server.mu.Lock()
 	defer r.server.mu.Unlock()
-	switch recent := time.Since(s.askedAt) < uploadTurn; {
-	case recent && s.asked == id:
-		return true
-	case !s.roster.isAdmin(id) && !r.hosting && (recent || verifying || len(s.turn) > 0):
+	switch since := time.Since(s.askedAt); {
+	case r.hosting:
+	case s.asked == id && since < 2*uploadTurn:
+		return since < uploadTurn // and then another has its chance
+	case busy || since < uploadTurn:
 		return false
 	}
 	s.asked, s.askedAt = id, time.Now()

@@ -41,8 +41,6 @@ func (e *cachedRoster) has(id identity.ID) bool {
 	return ok
 }
 
-func (e *cachedRoster) isAdmin(id identity.ID) bool { return e != nil && e.Role(id) != roster.RoleNone }
-
 func (s *Server) rosterOf(session *session) *cachedRoster {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

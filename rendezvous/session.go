@@ -31,7 +31,7 @@ type session struct {
 	outdated     []*participant // in the order in which announce will wake them
 	announcing   bool
 	announce     func()      // starts the loop that empties outdated
-	asked        identity.ID // by note for an upload, most recently
+	asked        identity.ID // most recently, by note, for the whole roster
 	askedAt      time.Time
 	visitors     int
 	departed     map[identity.ID]time.Time // when each absent member was last heard
@@ -116,7 +116,7 @@ func (s *session) participantFor(b *binding, v *visit) *participant {
 		s.visitors++
 		b.extend(visitLife)
 	}
-	b.participant = &participant{session: s, binding: b, visit: v, admin: s.roster.isAdmin(id)}
+	b.participant = &participant{session: s, binding: b, visit: v, admin: s.roster.Role(id) != roster.RoleNone}
 	s.participants[wire.TagOf(id)] = b.participant
 	delete(s.departed, id)
 	return b.participant
@@ -158,7 +158,7 @@ func (s *session) adopt(e *cachedRoster, removes bool) {
 	if s.roster != nil && s.roster.Level() < e.Level() {
 		s.former[s.roster.Level()] = s.roster
 	}
-	s.roster, s.askedAt = e, time.Time{}
+	s.roster = e
 	if s.fork != nil && e.Head().Covers(s.fork.head) {
 		s.fork = nil
 	}

@@ -39,7 +39,7 @@ func TestIdleMembersSendOnlyHellosAndSilentOnesExpire(t *testing.T) {
 	simulate(t, func(w *world) {
 		key := w.admit(identity.NewKey())
 		host, m := w.host(), w.member(key)
-		time.Sleep(3 * idleConnection)
+		time.Sleep(wire.HelloInterval + time.Second) // for the connection of the first upload to close
 		m.machine.BlockUDP(true)
 		host.Publish()
 		var packets atomic.Int64

@@ -48,7 +48,7 @@ func main() {
 	flag.IntVar(&s.rounds, "rounds", 5, "how often to measure; tables show the median")
 	flag.DurationVar(&s.duration, "time", 4*time.Second, "the length of each load, in whole seconds")
 	flag.IntVar(&s.members, "members", 10_000, "the size of the larger session in the scale section, and of that in admins")
-	flag.TextVar(&s.match, "match", regexp.MustCompile(""), "in throughput, losses, streams and mesh, run only the rows that this `regexp` matches, such as 'wire|cubic 10ms'")
+	flag.TextVar(&s.match, "match", regexp.MustCompile(""), "in throughput, losses, streams, mesh and scale, run only the rows that this `regexp` matches, such as 'wire|cubic 10ms' or '^30000 members'")
 	flag.Usage = usage
 	flag.Parse()
 	if s.rounds < 1 || s.duration < time.Second {
