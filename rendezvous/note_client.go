@@ -139,6 +139,8 @@ func (x *noteExchange) take(note *pb.ServerNote) bool {
 		return false
 	case note.Goodbye:
 		all = []news{{err: errGoodbye}}
+	case len(replies) == 0 && x.repeat != nil: // the server has the request, and will answer when it can
+		x.repeat.Reset(uploadTurn + rand.N(lastRepeat))
 	default:
 		all = readReplies(replies)
 	}

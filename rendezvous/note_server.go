@@ -4,16 +4,12 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
-	"time"
 
 	"golang.zx2c4.com/wireguard/replay"
 
 	"tunneld/internal/base/tally"
 	"tunneld/internal/wire/pb"
 )
-
-// errWaiting answers a registration that needs an upload first, from this node or another.
-var errWaiting = errors.New("waiting for an upload")
 
 // A mailbox is the server's end of a binding's notes. The fields from seen on are
 // under Server.mu.
@@ -119,7 +115,7 @@ func (s *Server) registerByNote(b *binding, note *pb.NodeNote) {
 		s.sendAnswer(b, note, &answer, err)
 		return
 	}
-	pt, err := r.admit(b.ctx, func(context.Context, bool) error { return r.takeUpload(note.Upload) })
+	pt, err := r.admit(b.ctx, func(context.Context, bool) error { return r.takeUpload(note) })
 	if err != nil {
 		s.sendAnswer(b, note, &answer, r.end(err))
 		return
@@ -129,44 +125,6 @@ func (s *Server) registerByNote(b *binding, note *pb.NodeNote) {
 	b.notes.feed = feed
 	s.mu.Unlock()
 	feed.push()
-}
-
-// takeUpload merges what came with a note if it joins on to the server's roster,
-// and otherwise asks for what does.
-func (r *registration) takeUpload(upload *pb.NodeNote_Upload) error {
-	since, err := decodeHead(upload.GetSince())
-	if err != nil {
-		return errBadRequest
-	}
-	before := r.server.rosterOf(r.session)
-	if upload != nil && (since.IsZero() || before != nil && before.Head().Covers(since)) {
-		return r.merge(upload.Update)
-	}
-	if before != nil || r.mayFill() {
-		err = r.askFor(before)
-	}
-	return errors.Join(errWaiting, err)
-}
-
-// mayFill reports whether to ask this node for the whole roster. That takes QUIC,
-// so the rest of a crowd waits for one node.
-func (r *registration) mayFill() bool {
-	s, id := r.session, r.binding.node.id
-	busy := len(s.turn) > 0 || !s.merging.TryLock()
-	if !busy {
-		s.merging.Unlock()
-	}
-	r.server.mu.Lock()
-	defer r.server.mu.Unlock()
-	switch since := time.Since(s.askedAt); {
-	case r.hosting:
-	case s.asked == id && since < 2*uploadTurn:
-		return since < uploadTurn // and then another has its chance
-	case busy || since < uploadTurn:
-		return false
-	}
-	s.asked, s.askedAt = id, time.Now()
-	return true
 }
 
 // sendAnswer answers a request once. If that is lost, the node asks again.

@@ -182,8 +182,8 @@ func TestOneOfACrowdDialsARestartedServer(t *testing.T) {
 		for _, key := range keys {
 			w.start(key, w.roster, nil)
 		}
-		time.Sleep(2 * time.Second)
-		assert.Equal(w, len(keys), w.server.Census().Members)
+		time.Sleep(uploadTurn / 2)
+		assert.Equal(w, len(keys), w.server.Census().Members, "the rest did not have to ask again")
 		assert.Equal(w, 1, diallers())
 
 		w.server.Close()
@@ -192,6 +192,18 @@ func TestOneOfACrowdDialsARestartedServer(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		assert.Equal(w, len(keys), w.server.Census().Members, "they heard its goodbye")
 		assert.Equal(w, 1, diallers())
+	})
+}
+
+func TestAnotherIsAskedWhenTheFirstUploaderVanishes(t *testing.T) {
+	byNotes(t, func(w *world) {
+		w.net.SetLatency(20 * time.Millisecond)
+		a, b := w.admit(identity.NewKey()), w.admit(identity.NewKey())
+		w.setPolicy(packetSize)
+		first := w.start(a, w.roster, nil)
+		time.Sleep(130 * time.Millisecond)
+		first.machine.BlockUDP(true)
+		assert.NoError(w, w.start(b, w.roster, nil).Ready(w.within(uploadTurn+lastRepeat+time.Second)))
 	})
 }
 

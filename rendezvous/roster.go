@@ -84,5 +84,9 @@ func (s *Server) merge(session *session, update roster.Update) error {
 		return errFull
 	}
 	session.adopt(after, removes)
+	if waiting := session.refill.waiting; waiting != nil {
+		session.refill.waiting = nil
+		s.serving.Go(func() { s.resume(waiting) })
+	}
 	return nil
 }

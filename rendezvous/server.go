@@ -234,6 +234,7 @@ func (s *Server) sweep(ctx context.Context) {
 		s.mu.Lock()
 		s.bindings.expire(now)
 		for id, session := range s.sessions {
+			session.refill.expire()
 			if session.abandoned(now) {
 				delete(s.sessions, id)
 			}

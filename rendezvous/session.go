@@ -30,9 +30,8 @@ type session struct {
 	participants map[wire.Tag]*participant
 	outdated     []*participant // in the order in which announce will wake them
 	announcing   bool
-	announce     func()      // starts the loop that empties outdated
-	asked        identity.ID // most recently, by note, for the whole roster
-	askedAt      time.Time
+	announce     func() // starts the loop that empties outdated
+	refill       refill
 	visitors     int
 	departed     map[identity.ID]time.Time // when each absent member was last heard
 	used         time.Time
