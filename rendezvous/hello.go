@@ -1,9 +1,11 @@
 package rendezvous
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"net/netip"
+	"runtime"
 	"time"
 
 	"tunneld/identity"
@@ -43,59 +45,109 @@ func (c *cookies) valid(cookie wire.MAC, cl claim, now time.Time) bool {
 	return cookie.Equal(c.issue(cl, now)) || cookie.Equal(c.issue(cl, now.Add(-cookiePeriod)))
 }
 
+// A greeting is a Hello with its ways back.
+type greeting struct {
+	wire.Hello
+	from    route
+	crossed sender
+	claim   claim
+}
+
 func (s *Server) answerHello(datagram []byte, from route, crossed sender) {
 	hello, ok := wire.ParseHello(datagram)
 	if !ok {
 		return
 	}
-	now := time.Now()
-	back := wire.HelloBack{Nonce: hello.Nonce, Observed: wire.AddrOf(from.addr), OtherPort: s.other.Port(), Features: wire.FeatureNotes}
-	cl := claim{addr: from.addr, node: hello.Node}
-
+	g := greeting{hello, from, crossed, claim{addr: from.addr, node: hello.Node}}
 	s.mu.RLock()
-	cl.challenge = s.bindings.challenge(hello)
+	known := s.bindings.nodes[hello.Node]
+	g.claim.challenge = s.bindings.challenge(hello)
 	s.mu.RUnlock()
-	if hello.Flags&wire.HelloBind != 0 && s.cookies.valid(hello.Cookie, cl, now) {
-		back.Binding = s.bind(hello, cl.challenge, from, now)
-	}
-	if back.Binding != 0 {
-		cl.challenge = 0
-	}
-	back.Cookie = s.cookies.issue(cl, now)
 
-	if hello.Flags&wire.HelloCrossed != 0 {
-		from.via = crossed
+	switch {
+	case hello.Flags&wire.HelloBind == 0 || !s.cookies.valid(hello.Cookie, g.claim, time.Now()):
+		s.helloBack(g, 0)
+	case known != nil:
+		s.helloBack(g, s.bind(g, known.key))
+	case !s.queueNewcomer(g):
+		s.helloBack(g, 0)
 	}
-	from.send(back.Marshal())
+}
+
+func (s *Server) helloBack(g greeting, binding uint64) {
+	if binding != 0 {
+		g.claim.challenge = 0
+	}
+	back := wire.HelloBack{
+		Nonce: g.Nonce, Observed: wire.AddrOf(g.from.addr), Cookie: s.cookies.issue(g.claim, time.Now()),
+		Binding: binding, OtherPort: s.other.Port(), Features: wire.FeatureNotes,
+	}
+	if g.Flags&wire.HelloCrossed != 0 {
+		g.from.via = g.crossed
+	}
+	g.from.send(back.Marshal())
 }
 
 // bind acts on a Hello whose cookie is good, and returns the binding's number or 0.
-func (s *Server) bind(hello wire.Hello, challenge uint64, from route, now time.Time) uint64 {
-	key, ok := s.helloKey(hello.Node, from.addr.Addr())
-	if !ok || !hello.MAC.Equal(hello.Sum(key)) {
+func (s *Server) bind(g greeting, key [32]byte) uint64 {
+	if !g.MAC.Equal(g.Sum(key)) {
 		return 0
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.bindings.challenge(hello) != challenge {
-		return 0 // superseded meanwhile, on another port
+	if s.bindings.challenge(g.Hello) != g.claim.challenge {
+		return 0 // superseded meanwhile
 	}
-	return s.bindings.bind(hello, key, from, now)
+	return s.bindings.bind(g.Hello, key, g.from, time.Now())
 }
 
-// helloKey returns the key of a node's Hellos, unless that would take a key
-// agreement that the server or the source cannot afford.
-func (s *Server) helloKey(id identity.ID, from netip.Addr) (key [32]byte, ok bool) {
+// queueNewcomer reports whether the server and the source can afford a key agreement.
+// The queue is short: a server that is starved of CPU says no at once, which costs it
+// little, and tells the node not to try TCP.
+func (s *Server) queueNewcomer(g greeting) bool {
+	if !s.mayAgree(g.from.addr.Addr()) {
+		return false
+	}
+	select {
+	case s.newcomers <- g:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *Server) mayAgree(from netip.Addr) bool {
 	s.mu.Lock()
-	known, source := s.bindings.nodes[id], s.bindings.sources.of(from)
+	source := s.bindings.sources.of(from)
 	room := s.bindings.hasRoom(source)
 	s.mu.Unlock()
+	return room && source.agreements.Allow() && s.agreements.Allow()
+}
+
+// bindNewcomers keeps key agreements from the goroutines that relay and answer.
+func (s *Server) bindNewcomers(ctx context.Context) {
+	for {
+		select {
+		case g := <-s.newcomers:
+			var binding uint64
+			if key, err := s.helloKey(g.Node); err == nil {
+				binding = s.bind(g, key)
+			}
+			s.helloBack(g, binding)
+			runtime.Gosched()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// helloKey agrees on a key, unless a repeat of the node's Hello was ahead in the queue.
+func (s *Server) helloKey(id identity.ID) ([32]byte, error) {
+	s.mu.RLock()
+	known := s.bindings.nodes[id]
+	s.mu.RUnlock()
 	if known != nil {
-		return known.key, true
+		return known.key, nil
 	}
-	if !room || !source.agreements.Allow() || !s.agreements.Allow() {
-		return key, false
-	}
-	key, err := s.key.Agree(wire.HelloPurpose, id)
-	return key, err == nil
+	return s.key.Agree(wire.HelloPurpose, id)
 }

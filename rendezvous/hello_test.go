@@ -86,7 +86,7 @@ func TestOneSourceCannotFillTheServer(t *testing.T) {
 			hello := wire.Hello{Flags: wire.HelloBind, Node: key.ID(), Seq: 1}
 			addr := netip.AddrPortFrom(c.machine.PublicAddr(), uint16(10000+bound))
 			hello.MAC = hello.Sum(secret)
-			if w.server.bind(hello, 0, route{new(recorder), addr}, time.Now()) != 0 {
+			if w.server.bind(greeting{Hello: hello, from: route{new(recorder), addr}}, secret) != 0 {
 				bound++
 			}
 		}

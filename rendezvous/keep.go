@@ -24,7 +24,7 @@ const (
 	// redialSpread scatters the handshakes of nodes that a restarted server binds together.
 	redialSpread = 250 * time.Millisecond
 	// After a goodbye, nodes return at about the pace at which a server can take them.
-	scatterPerNote      = 500 * time.Microsecond
+	scatterPerNote      = time.Millisecond
 	scatterPerHandshake = 5 * time.Millisecond
 )
 

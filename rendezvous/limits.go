@@ -25,6 +25,7 @@ const (
 	maxMembers          = 1 << 17 // over all rosters
 	maxPending          = 8192    // bindings that have not registered
 	maxPendingPerSource = 64
+	queuedNewcomers     = 256
 	maxIdleNodes        = 1 << 15 // remembered, with no binding, against replays
 	maxBoots            = 16      // remembered for one node
 	maxVisitors         = 256     // in one session

@@ -70,10 +70,9 @@ func TestWhatIsKeptAgainstReplaysIsBounded(t *testing.T) {
 
 func TestKeyAgreementsArePaced(t *testing.T) {
 	byNotes(t, func(w *world) {
-		id := identity.NewKey().ID()
 		agreed := func(tries int, from func(int) netip.Addr) (count int) {
 			for n := range tries {
-				if _, ok := w.server.helloKey(id, from(n)); ok {
+				if w.server.mayAgree(from(n)) {
 					count++
 				}
 			}
@@ -230,7 +229,13 @@ func TestHandshakesOfNewNodesSlowTheBindingOfMore(t *testing.T) {
 			_, err := w.server.allowHandshake(w.Context(), &quic.ClientInfo{RemoteAddr: virtualAddr(b.number)})
 			require.NoError(w, err)
 		}
-		_, ok := w.server.helloKey(identity.NewKey().ID(), nthSource(0))
-		assert.False(w, ok)
+		assert.False(w, w.server.mayAgree(nthSource(0)))
 	})
+}
+
+func TestNewcomersWaitingForAKeyAgreementAreBounded(t *testing.T) {
+	s := &Server{agreements: agreementPace.limiter(), newcomers: make(chan greeting, queuedNewcomers)}
+	for n := range queuedNewcomers + 1 {
+		assert.Equal(t, n < queuedNewcomers, s.queueNewcomer(greeting{from: route{addr: netip.MustParseAddrPort("127.0.0.1:1")}}))
+	}
 }

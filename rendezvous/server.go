@@ -76,6 +76,7 @@ type Server struct {
 	packets     *quicSocket
 	transport   *quic.Transport
 	agreements  *rate.Limiter
+	newcomers   chan greeting // that wait for a key agreement
 	handshakes  *rate.Limiter
 	uploads     chan struct{} // a semaphore
 
@@ -99,6 +100,7 @@ func Serve(config ServerConfig) (*Server, error) {
 		counters:   cmp.Or(config.Counters, new(tally.Counters)),
 		cookies:    newCookies(),
 		agreements: agreementPace.limiter(),
+		newcomers:  make(chan greeting, queuedNewcomers),
 		handshakes: handshakePace.limiter(),
 		uploads:    make(chan struct{}, maxUploads),
 		stop:       stop,
@@ -135,6 +137,7 @@ func Serve(config ServerConfig) (*Server, error) {
 	s.reading.Go(func() { s.read(s.other, s.main) })
 	s.streams.Start(func(stream *websock.Conn) { s.serveStream(ctx, stream) })
 	s.serving.Go(func() { s.accept(ctx, listener) })
+	s.serving.Go(func() { s.bindNewcomers(ctx) })
 	s.serving.Go(func() { s.sweep(ctx) })
 	return s, nil
 }
