@@ -22,6 +22,9 @@ type secondPort struct {
 // greet is want, and tries p at addresses that it may have named itself.
 func (m *machine) greet(p *peer, addrs []netip.AddrPort) {
 	m.want(p)
+	if len(addrs) == 0 && !p.current.proven() { // a relay may have dropped the last Pings
+		m.tryRelays(p, promotion)
+	}
 	if m.needsSecondPort(p) {
 		m.second.until = m.now + wantLife
 	}

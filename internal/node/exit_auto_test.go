@@ -28,6 +28,7 @@ func TestAutoExitIsNearAndSteady(t *testing.T) {
 		near.crash()
 		w.within(4*time.Second, "the other takes over", func() bool { return a.sendsBy(far, site) })
 		near.resume()
+		time.Sleep(time.Second) // for the keys, which the first packet did not wait for
 		staysOn(far, 4*time.Minute, "it went back at once")
 		w.within(3*time.Minute, "it goes back", func() bool {
 			time.Sleep(5 * time.Second)

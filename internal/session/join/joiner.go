@@ -83,6 +83,7 @@ func (j Joiner) findAdmins(search context.Context) (<-chan identity.ID, *error) 
 	var (
 		calls     sync.WaitGroup
 		called    sync.Map
+		dialled   sync.Once
 		serverErr error
 	)
 	answered := make(chan identity.ID, 1+roster.MaxServers*roster.MaxAdmins)
@@ -101,11 +102,13 @@ func (j Joiner) findAdmins(search context.Context) (<-chan identity.ID, *error) 
 	call(j.Invite.Host)
 	for _, server := range j.Transport.Servers.All() {
 		calls.Go(func() {
-			if server.Ready(ctx) == nil {
-				for _, admin := range append([]identity.ID{j.Invite.Host}, server.Admins()...) {
-					call(admin)
-				}
+			if server.Ready(ctx) != nil {
+				return
 			}
+			for _, admin := range append([]identity.ID{j.Invite.Host}, server.Admins()...) {
+				call(admin)
+			}
+			dialled.Do(func() { j.Transport.Mux.Dial(j.likeliest(server.Admins())) })
 		})
 	}
 	calls.Go(func() {
@@ -119,6 +122,17 @@ func (j Joiner) findAdmins(search context.Context) (<-chan identity.ID, *error) 
 		calls.Wait()
 	}()
 	return answered, &serverErr
+}
+
+// likeliest returns the admin whose link is worth beginning before it has answered.
+func (j Joiner) likeliest(online []identity.ID) identity.ID {
+	switch step := j.Credentials.SignIn; {
+	case step.begun():
+		return step.Admin
+	case len(online) == 0 || slices.Contains(online, j.Invite.Host):
+		return j.Invite.Host
+	}
+	return online[0]
 }
 
 // named returns the admins that the servers have named.
