@@ -34,7 +34,7 @@ var sections = []section{
 	{"silences", "the longest gap in pings 20 ms apart across a fault, between two homes 40 ms apart", silences},
 	{"scale", "one server and one daemon in a session of simulated members; only removals are repeated", scale},
 	{"admins", "a removal among five admins and the simulated members", severalAdmins},
-	{"share", "how a fifth of the simulated members are divided among eight servers, with all up and with one down", share},
+	{"share", "how a fifth of the simulated members are divided among eight servers, with all up and with one down", serverShares},
 }
 
 type settings struct {

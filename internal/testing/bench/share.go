@@ -29,8 +29,8 @@ const (
 	shareWatch = 10 * time.Second
 )
 
-// share counts the members at each of eight servers. They choose with the daemon's own code.
-func share(t lab.T, set settings) {
+// serverShares counts the members at each of eight servers. They choose with the daemon's own code.
+func serverShares(t lab.T, set settings) {
 	l, host, members := lab.New(t, lab.Options{}), identity.NewKey(), set.members/5
 	var (
 		running []*bigSession // each for its server alone
