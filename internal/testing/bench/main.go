@@ -30,7 +30,7 @@ var sections = []section{
 	{"streams", "1 GiB across a restart of the sender; then 256 MiB by forward and send, beside TCP over the interface", streams},
 	{"idle", "a daemon's first minute with nothing to do", idle},
 	{"matrix", "from starting the daemon to traffic, once for each pair of NATs, 40 ms apart", matrix},
-	{"mesh", "members behind NATs, 40 ms apart, that all begin to ping each other at once; until all are direct, or two minutes", mesh},
+	{"mesh", "members behind NATs, 40 ms apart, that all begin to talk to each other at once; until all are direct, or two minutes", mesh},
 	{"silences", "the longest gap in pings 20 ms apart across a fault, between two homes 40 ms apart", silences},
 	{"scale", "one server and one daemon in a session of simulated members; only removals are repeated", scale},
 	{"admins", "a removal among five admins and the simulated members", severalAdmins},

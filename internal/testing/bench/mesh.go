@@ -6,17 +6,19 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"tunneld/internal/api"
 	"tunneld/internal/testing/lab"
 )
 
 const (
 	meshMetrics = "127.0.0.1:9107"
+	meshPort    = 7000
 	// meshLimit is how long a mesh has to go direct.
 	meshLimit = 2 * time.Minute
 )
@@ -26,6 +28,7 @@ type meshSession struct {
 	server  *lab.Node
 	members []*lab.Node
 	kinds   []lab.Kind // of each member
+	sockets []*net.UDPConn
 }
 
 type meshResult struct {
@@ -64,7 +67,7 @@ func mesh(t lab.T, s settings) {
 // newMeshSession gives its members the kinds of NAT in turn.
 func newMeshSession(t lab.T, members int, kinds []lab.Kind) (s meshSession) {
 	l := lab.New(t, lab.Options{RTT: internetRTT})
-	session := l.Host("server", lab.Public).Boot("--metrics", meshMetrics).HostSession()
+	session := l.Host("server", lab.Public).Boot("--metrics", meshMetrics).HostSession("--listen-tcp", ":443")
 	s.server = session.Host
 	for i := range members {
 		s.kinds = append(s.kinds, kinds[i%len(kinds)])
@@ -72,32 +75,29 @@ func newMeshSession(t lab.T, members int, kinds []lab.Kind) (s meshSession) {
 	}
 	for _, n := range s.members {
 		l.Await(n.Name+" to know everyone", func() bool { return int(metricsOf(t, n)["tunneld_members"]) == members+1 })
+		s.sockets = append(s.sockets, n.ListenUDP(meshPort))
 	}
 	return s
 }
 
-// talk has every member ping every other once a second, until all that can be are direct.
+// talk has every member send every other a datagram each second, until all that can be are direct.
 func (s meshSession) talk(t lab.T) (r meshResult) {
-	cpu, start := s.cpu(), time.Now()
-	hopeless := 0
-	for i, from := range s.members {
-		for j, to := range s.members {
-			if i != j {
-				from.StartPings(to.Self.IPv4, time.Second)
-			}
-			switch {
-			case i >= j:
-			case canBePunched(s.kinds[i], s.kinds[j]):
+	pairs := len(s.members) * (len(s.members) - 1) / 2
+	for i, kind := range s.kinds {
+		for _, other := range s.kinds[:i] {
+			if canBePunched(kind, other) {
 				r.punchable++
-			default:
-				hopeless++
 			}
 		}
 	}
-	for r.relayed = r.punchable; r.relayed > 0 && time.Since(start) < meshLimit; {
-		time.Sleep(max(time.Second, time.Since(start)/10)) // asking costs the daemons CPU time too
-		r.took, r.cpuPerPair = time.Since(start), (s.cpu()-cpu)/time.Duration(r.punchable+hopeless)
-		r.relayed = r.punchable - s.directPairs()
+	cpu, start := s.cpu(), time.Now()
+	for r.relayed = r.punchable; r.relayed > 0 && r.took < meshLimit; {
+		for range max(1, r.took/(10*time.Second)) { // asking costs the daemons CPU time too
+			s.send(t)
+			time.Sleep(time.Second)
+		}
+		r.took, r.cpuPerPair = time.Since(start), (s.cpu()-cpu)/time.Duration(pairs)
+		r.relayed = s.indirectPairs(t) - (pairs - r.punchable)
 	}
 	r.drops = map[string]float64{}
 	for series, count := range metricsOf(t, s.server) {
@@ -121,20 +121,26 @@ func (s meshSession) cpu() time.Duration {
 	return total
 }
 
-// directPairs counts the pairs of members whose ends both say that they are direct.
-func (s meshSession) directPairs() (pairs int) {
-	ends := map[[2]string]int{}
-	for _, n := range s.members {
-		for _, peer := range n.Status().Peers {
-			pair := [2]string{min(n.Name, peer.Name), max(n.Name, peer.Name)}
-			if peer.Path == api.PathDirect {
-				if ends[pair]++; ends[pair] == 2 {
-					pairs++
-				}
+func (s meshSession) send(t lab.T) {
+	for i, socket := range s.sockets {
+		for j, to := range s.members {
+			if i != j {
+				_, err := socket.WriteToUDPAddrPort([]byte("hello"), netip.AddrPortFrom(to.Self.IPv4, meshPort))
+				must(t, err)
 			}
 		}
 	}
-	return pairs
+}
+
+// indirectPairs goes by the members' own counts, in which the server is a direct or an idle peer.
+func (s meshSession) indirectPairs(t lab.T) int {
+	ends := 0
+	for _, n := range s.members {
+		values := metricsOf(t, n)
+		peers := func(path string) int { return int(values[`tunneld_peers{path="`+path+`"}`]) }
+		ends += max(peers("relay")+peers("unreachable"), len(s.members)-1-peers("direct"))
+	}
+	return (ends + 1) / 2
 }
 
 func metricsOf(t lab.T, n *lab.Node) map[string]float64 {
