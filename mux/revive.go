@@ -22,12 +22,14 @@ const (
 	// dialCheckGap is how often a dial is checked for having been silent that long.
 	dialCheckGap = staleDial / 4
 
-	// A link is in doubt when it has kept someone waiting for doubtAfter.
+	// A link is in doubt when it has kept someone waiting for doubtAfter, and over a round trip.
 	doubtAfter = 400 * time.Millisecond
 	// Probes are slowProbeGap apart, or quickProbeGap once the peer is heard.
 	// The latter is above QUIC's delay of acknowledgements, so each gets its own.
 	slowProbeGap  = 200 * time.Millisecond
 	quickProbeGap = 30 * time.Millisecond
+	// A path that is slow because it is full gets no more than probesPerTrip.
+	probesPerTrip = 8
 	// A round of probes lasts minRound, or roundTrips if that is longer.
 	minRound   = 1500 * time.Millisecond
 	roundTrips = 4
@@ -93,7 +95,7 @@ type stallWatch struct {
 // suspect looks at the link again in a while.
 func (w *stallWatch) suspect() {
 	if w.next == nil {
-		w.next, w.received = time.After(doubtAfter), w.link.conn.ConnectionStats().PacketsReceived
+		w.next, w.received = time.After(max(doubtAfter, w.roundTrip()*3/2)), w.link.conn.ConnectionStats().PacketsReceived
 	}
 }
 
@@ -107,8 +109,10 @@ func (w *stallWatch) begin() {
 
 func (w *stallWatch) probe(gap time.Duration) {
 	w.link.sendProbe(probeAsk)
-	w.next = time.After(gap)
+	w.next = time.After(max(gap, w.roundTrip()/probesPerTrip))
 }
+
+func (w *stallWatch) roundTrip() time.Duration { return w.link.conn.ConnectionStats().SmoothedRTT }
 
 // echoed takes an echo. Only an acknowledgement ends QUIC's back-off, and that may
 // have been lost in a packet of its own. One that came has timed a round trip.

@@ -75,6 +75,7 @@ type path struct {
 
 	tries, tried int
 	nextTry      instant
+	pinged       instant
 	mtu          mtuSearch
 }
 
@@ -117,6 +118,15 @@ func (pa *path) probe(tries int) {
 		pa.replies = nil
 	}
 	pa.tries, pa.tried, pa.nextTry = tries, 0, 0
+}
+
+// lag is the least time between two Pings that look for a peer through a server that
+// is slow to answer. Every pair's repeats wait in that server's queue, and lengthen it.
+func (pa *path) lag() time.Duration {
+	if pa.relay == nil || pa.relay.bound == nil || pa.relay.bound.rtt <= retryGap || pa.proven() {
+		return 0
+	}
+	return min(pa.relay.bound.rtt, lastSearchGap)
 }
 
 // count takes a reply, and reports whether it was a new one.
@@ -213,7 +223,8 @@ func (m *machine) askedOn(p *peer, r route, boot uint64) *path {
 	if pa.direct() && !m.byHop[r.hop].proven() {
 		m.claimHop(pa)
 	}
-	if !pa.proven() || boot != p.boot {
+	if (!pa.proven() || boot != p.boot) && m.now >= pa.pinged+pa.lag() {
+		pa.pinged = m.now
 		question := m.question(p, r, 0)
 		question.Pass = nil // the asker knows us, and the reply must stay small
 		m.send(p, r, 0, wire.TypePing, question)
@@ -256,11 +267,12 @@ func (m *machine) onPingBack(p *peer, r route, stamp instant, size int) {
 // that nothing came of.
 func (m *machine) stepPaths(p *peer, a *alarm) {
 	for _, pa := range slices.Clone(p.paths) {
-		if pa.tries > 0 && a.due(pa.nextTry) {
+		if pa.tries > 0 && a.due(max(pa.nextTry, pa.pinged+pa.lag())) {
 			m.ping(p, pa.route)
+			pa.pinged = m.now
 			pa.tries--
 			pa.tried++
-			gap := retryGap
+			gap := max(retryGap, pa.rtt/4)
 			if pa.direct() && pa.tried < promotion && !pa.proven() {
 				gap = burstGap
 			} else if pa == p.current && m.now < p.check.volleyEnds {

@@ -11,11 +11,12 @@ import (
 )
 
 const (
-	// A round has swapLife to swap Offers. Its Pings then have easyLife or
-	// hardLife to get through.
-	swapLife = 4 * time.Second
-	easyLife = 700 * time.Millisecond
-	hardLife = 2 * time.Second
+	// A round has swapLife and swapTrips round trips to swap Offers. Its Pings then
+	// have easyLife or hardLife to get through.
+	swapLife  = 4 * time.Second
+	swapTrips = 3
+	easyLife  = 700 * time.Millisecond
+	hardLife  = 2 * time.Second
 	// Where a NAT changes ports, an easy round works only if a side lets strangers in, or
 	// by another network. That shows within the relay's round trip and hasteMargin.
 	hasteMargin = 20 * time.Millisecond
@@ -56,7 +57,7 @@ type round struct {
 
 func (m *machine) beginRound(p *peer, id uint64, hard bool) {
 	m.closeSpares(p) // a peer may never leave a pause between rounds
-	r := &round{id: id, hard: hard, ends: m.now + swapLife, surveyed: true, located: true}
+	r := &round{id: id, hard: hard, ends: m.now + swapLife + swapTrips*p.roundTrip(), surveyed: true, located: true}
 	p.rounds.running, p.rounds.queued = r, false
 	r.ours.noSpray, r.ours.thrifty = m.self.noSpray, true
 	if m.onlyStreams() {
@@ -103,13 +104,21 @@ func (m *machine) stepRound(p *peer, r *round, a *alarm) bool {
 	}
 	if unheard := r.theirs.GetSeen() < r.stage; r.stage > 0 && (unheard || r.owed) && a.due(r.resend) && p.current != nil {
 		m.send(p, p.current.route, 0, wire.TypeOffer, &pb.Punch{Stamp: uint64(m.stamp()), Offer: r.offer(p.boot)})
-		r.resend, r.owed = a.in(retryGap), false
+		r.resend, r.owed = a.in(max(retryGap, p.roundTrip()*5/4)), false
 	}
 	if m.inVain(p, r, a) {
 		r.ends = m.now
 	}
 	won := r.hard && p.current.direct() && p.current.proven() && p.syn.path == nil
 	return !won && !(r.declined() && r.firing()) && !a.due(r.ends)
+}
+
+// roundTrip is that of the path that Offers take. A peer can stretch it only to answerLife.
+func (p *peer) roundTrip() time.Duration {
+	if p.current == nil {
+		return 0
+	}
+	return p.current.rtt
 }
 
 func (r *round) firing() bool   { return r.firstFire > 0 }
@@ -130,12 +139,12 @@ func (m *machine) allot(p *peer, r *round) {
 // ports, both sides have fired, and nothing has come through.
 func (m *machine) inVain(p *peer, r *round, a *alarm) bool {
 	ours, theirs := r.ours.mapping, p.rounds.theirs.mapping
-	if r.hard || !r.firing() || r.theirs.Seen < pb.PunchOffer_OPENED || p.current == nil ||
+	if r.hard || !r.firing() || r.theirs.Seen < pb.PunchOffer_OPENED ||
 		!ours.varies() && !theirs.varies() || hopeless(ours, theirs) {
 		return false
 	}
 	heard := func(pa *path) bool { return m.byHop[pa.hop] == pa }
-	return !slices.ContainsFunc(p.paths, heard) && a.due(r.firstFire+p.current.rtt+hasteMargin)
+	return !slices.ContainsFunc(p.paths, heard) && a.due(r.firstFire+p.roundTrip()+hasteMargin)
 }
 
 func (r *round) offer(toBoot uint64) *pb.PunchOffer {
@@ -244,10 +253,7 @@ func (m *machine) fire(p *peer, r *round, a *alarm) {
 		if r.hard && r.plan.flows() > 0 {
 			life = hardLife
 		}
-		if p.current != nil {
-			life += 2 * p.current.rtt
-		}
-		r.ends = m.now + life
+		r.ends = m.now + life + 2*p.roundTrip()
 		if !r.hard {
 			m.tryAt(p, m.self.hints(p.id), promotion)
 			if !p.current.direct() && len(m.servers) > 1 {

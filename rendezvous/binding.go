@@ -61,7 +61,8 @@ type binding struct {
 	notes    mailbox
 
 	route       route
-	former      route // the stream that it last left, if any
+	former      route // the line that it last left for one of another kind, if any
+	left        time.Time
 	heard       time.Time
 	deadline    time.Time          // for a binding that is not a member's
 	pending     *source            // charged until the binding first registers
@@ -76,7 +77,7 @@ type bindings struct {
 	sources   sources
 	nodes     map[identity.ID]*node
 	byRoute   map[route]*binding
-	byFormer  map[route]*binding // for frames that were sent before a node knew of its move
+	byFormer  map[route]*binding // for datagrams that were sent before a node knew of its move
 	byNumber  map[uint64]*binding
 	pending   int
 }
@@ -197,13 +198,34 @@ func (t *bindings) move(b *binding, to route) {
 	if displaced := t.byRoute[to]; displaced != nil {
 		t.end(displaced)
 	}
-	if b.route.isStream() {
-		delete(t.byFormer, b.former)
-		b.former, t.byFormer[b.route] = b.route, b
+	if b.route.via != nil && !b.route.replacedBy(to) {
+		t.forgetFormer(b)
+		b.former, b.left, t.byFormer[b.route] = b.route, b.heard, b
 	}
 	delete(t.byRoute, b.route)
 	b.route = to
 	t.byRoute[to] = b
+}
+
+// replacedBy reports whether a move means that the node has lost r's address, which may
+// soon be another machine's. After any other move it goes on using r until it hears of that.
+func (r route) replacedBy(to route) bool {
+	return !r.isStream() && !to.isStream() && r.addr.Addr().Is4() == to.addr.Addr().Is4()
+}
+
+func (t *bindings) forgetFormer(b *binding) {
+	if t.byFormer[b.former] == b {
+		delete(t.byFormer, b.former)
+	}
+	b.former = route{}
+}
+
+// at returns the binding whose datagrams come by a route, or nil.
+func (t *bindings) at(from route) *binding {
+	if b := t.byRoute[from]; b != nil {
+		return b
+	}
+	return t.byFormer[from]
 }
 
 // settle stops counting b as pending.
@@ -223,7 +245,7 @@ func (t *bindings) end(b *binding) {
 	b.cancel()
 	b.boot.binding = nil
 	delete(t.byRoute, b.route)
-	delete(t.byFormer, b.former)
+	t.forgetFormer(b)
 	delete(t.byNumber, b.number)
 	if survivor, _ := b.node.running(); survivor != nil && survivor.participant != nil {
 		survivor.participant.notify()
@@ -234,6 +256,8 @@ func (t *bindings) expire(now time.Time) {
 	for _, b := range t.byNumber {
 		if now.Sub(b.heard) > wire.BindingLife || !b.participant.member() && now.After(b.deadline) {
 			t.end(b)
+		} else if b.former.via != nil && now.Sub(b.left) > wire.BindingLife {
+			t.forgetFormer(b)
 		}
 	}
 	for id, n := range t.nodes {

@@ -26,7 +26,7 @@ type mailbox struct {
 
 func (s *Server) receiveNote(datagram []byte, from route) {
 	s.mu.RLock()
-	b := s.bindings.byRoute[from]
+	b := s.bindings.at(from)
 	s.mu.RUnlock()
 	if b == nil {
 		s.counters.Drop(tally.UnboundSender, 1)

@@ -83,7 +83,7 @@ func (*quicSocket) SetWriteDeadline(time.Time) error { return nil }
 // deliverQUIC drops the packet if its sender is not bound or QUIC is behind.
 func (s *Server) deliverQUIC(packet []byte, from route) {
 	s.mu.RLock()
-	b := s.bindings.byRoute[from]
+	b := s.bindings.at(from)
 	s.mu.RUnlock()
 	if b == nil {
 		s.counters.Drop(tally.UnboundSender, 1)

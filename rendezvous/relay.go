@@ -51,10 +51,7 @@ func leadingRun(batch []byte, segment int) (to wire.Tag, n int) {
 func (s *Server) relayRoute(from route, to wire.Tag, size int) (sender wire.Tag, way route, why tally.Reason) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	b := s.bindings.byRoute[from]
-	if b == nil {
-		b = s.bindings.byFormer[from]
-	}
+	b := s.bindings.at(from)
 	if b == nil || b.participant == nil {
 		return sender, way, tally.UnboundSender
 	}

@@ -12,6 +12,7 @@ import (
 
 	"tunneld/identity"
 	"tunneld/internal/machine/underlay"
+	"tunneld/internal/machine/websock"
 	"tunneld/internal/wire"
 )
 
@@ -91,4 +92,27 @@ func FuzzStrangersDatagrams(f *testing.F) {
 			assert.LessOrEqual(w, out.bytes, len(batch))
 		})
 	})
+}
+
+func TestALineThatWasLeftIsHeardForAWhileUnlessItsAddressIsLost(t *testing.T) {
+	udp := func(addr string) route { return route{new(recorder), netip.MustParseAddrPort(addr)} }
+	for next, heard := range map[route]bool{
+		{via: new(websock.Conn)}: true,
+		udp("[2001:db8::1]:1"):   true,
+		udp("198.18.9.2:2"):      false,
+	} {
+		simulate(t, func(w *world) {
+			table := bindings{byRoute: map[route]*binding{}, byFormer: map[route]*binding{}}
+			b, first := &binding{heard: time.Now(), deadline: time.Now().Add(time.Hour)}, udp("198.18.9.2:1")
+			table.byNumber = map[uint64]*binding{1: b}
+			table.move(b, first)
+			table.move(b, next)
+			assert.Equal(w, heard, table.at(first) == b)
+
+			b.heard = b.heard.Add(wire.BindingLife)
+			table.expire(b.heard.Add(time.Second))
+			assert.Nil(w, table.at(first))
+			assert.Same(w, b, table.at(next))
+		})
+	}
 }
