@@ -20,7 +20,7 @@ type hostNetwork struct {
 	host *lab.Host
 	addr netip.Addr
 	*traffic
-	port *sharedPort // or nil for sockets of its own
+	port *sharedPort // for its first socket, or nil
 }
 
 // traffic counts what passes between a member and its server. Of a TCP connection
@@ -35,7 +35,7 @@ type traffic struct {
 
 func (f hostNetwork) Listen(port uint16) (underlay.Conn, error) {
 	conn := &countedConn{traffic: f.traffic}
-	if f.port != nil {
+	if f.port != nil && !f.port.has(f.addr) {
 		conn.datagramConn = f.port.at(f.addr)
 		return conn, nil
 	}

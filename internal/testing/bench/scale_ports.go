@@ -75,6 +75,11 @@ func (p *sharedPort) sort() {
 	}
 }
 
+func (p *sharedPort) has(addr netip.Addr) bool {
+	_, ok := p.shares.Load(addr)
+	return ok
+}
+
 func (p *sharedPort) at(addr netip.Addr) *share {
 	s := &share{p, unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: addr.As4()}), make(chan arrival, 128), make(chan struct{})}
 	p.shares.Store(addr, s)
