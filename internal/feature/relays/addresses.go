@@ -2,6 +2,7 @@ package relays
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -85,13 +86,15 @@ func (s *Service) keepAddresses(ctx context.Context) {
 	}
 }
 
-// moved reports whether a relay is seen at none of its IP addresses. Ports do not count,
-// since some NATs show each admin another.
+// moved reports whether, in either IP version, a relay is seen only at public addresses that
+// are new. Ports do not count, since some NATs show each admin another.
 func moved(known, seen []netip.AddrPort) bool {
-	seen = public(seen)
-	return len(seen) > 0 && !slices.ContainsFunc(seen, func(addr netip.AddrPort) bool {
-		return slices.ContainsFunc(known, func(k netip.AddrPort) bool { return k.Addr() == addr.Addr() })
-	})
+	stayed := make(map[int]bool) // by the length of an address
+	for _, addr := range public(seen) {
+		version := addr.Addr().BitLen()
+		stayed[version] = stayed[version] || slices.ContainsFunc(known, func(k netip.AddrPort) bool { return k.Addr() == addr.Addr() })
+	}
+	return slices.Contains(slices.Collect(maps.Values(stayed)), false)
 }
 
 func (s *Service) move(m roster.Member, addrs []netip.AddrPort) {

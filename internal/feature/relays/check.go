@@ -82,7 +82,10 @@ func (s *Service) suggest(ctx context.Context) []doctor.Finding {
 	needy := func(peer api.Peer) bool {
 		return peer.Path == api.PathRelay || peer.Path == api.PathUnreachable && !served && (peer.Online || !r.Serverless())
 	}
-	i := slices.IndexFunc(report.Peers, needy)
+	i := slices.IndexFunc(report.Peers, func(peer api.Peer) bool {
+		m, _ := r.Member(peer.ID)
+		return needy(peer) && !s.tooOld(m) && (!served || s.locate(ctx, m.ID).Observed.IsValid())
+	})
 	if i < 0 {
 		return nil
 	}

@@ -104,10 +104,15 @@ func (s *Service) unfit(m roster.Member) error {
 	if err := s.Roster.Current().WhyInactive(m.ID, time.Now()); err != nil {
 		return fmt.Errorf("only a member with access can relay, and %w", err)
 	}
-	if m.ID != s.Roster.Self() && cmp.Or(s.Transport.Levels.Stated(m.ID), m.Software.Level) < roster.Level2 {
+	if s.tooOld(m) {
 		return fmt.Errorf("the tunneld on %s is too old to relay; upgrade it there, let it connect, and try again", m.Name)
 	}
 	return nil
+}
+
+// tooOld reports whether m runs the first release, which neither relays nor uses a member that does.
+func (s *Service) tooOld(m roster.Member) bool {
+	return m.ID != s.Roster.Self() && cmp.Or(s.Transport.Levels.Stated(m.ID), m.Software.Level) < roster.Level2
 }
 
 func set(signer authority.Signer, command string, m roster.Member, relay *roster.Relay) error {

@@ -59,4 +59,8 @@ func TestTheBestAddressesAreKept(t *testing.T) {
 	assert.Equal(t, parse("192.0.2.1", "10.0.0.1"), best(append(parse("127.0.0.1", "10.0.0.1", "192.0.2.1", "192.0.2.1"), netip.AddrPort{})))
 	assert.Equal(t, parse("[2001:db8::1]", "192.0.2.1", "[2001:db8::2]", "[2001:db8::3]"),
 		best(parse("10.0.0.1", "[2001:db8::1]", "[2001:db8::2]", "[2001:db8::3]", "[2001:db8::4]", "192.0.2.1")))
+
+	known := parse("192.0.2.1", "[2001:db8::1]")
+	assert.False(t, moved(known, parse("10.0.0.1", "[2001:db8::2]", "[2001:db8::1]")))
+	assert.True(t, moved(known, parse("192.0.2.2", "[2001:db8::1]")))
 }

@@ -37,16 +37,17 @@ func (r *Roster) Relays() (relays []Member) {
 }
 
 // Relay returns nil unless id is among Relays. A nil Roster has none.
-func (r *Roster) Relay(id identity.ID) *Relay {
-	if r == nil || r.relays.len() == 0 {
+func (r *Roster) Relay(id identity.ID) (relay *Relay) {
+	if r == nil {
 		return nil
 	}
-	for _, m := range r.Relays() {
-		if m.ID == id {
-			return m.Relay
+	place := 0
+	r.relays.each(func(m *Member) {
+		if place++; m.ID == id && place <= MaxRelays {
+			relay = m.Relay
 		}
-	}
-	return nil
+	})
+	return relay
 }
 
 // SetRelay makes a member a relay, or with nil ends that. It returns r if nothing is new.
