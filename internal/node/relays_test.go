@@ -2,6 +2,7 @@ package node
 
 import (
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,9 +12,11 @@ import (
 	"tunneld/identity"
 	"tunneld/internal/api"
 	"tunneld/internal/feature/doctor"
+	"tunneld/internal/peer/control"
 	"tunneld/internal/session/roster"
 	"tunneld/internal/session/store"
 	"tunneld/internal/testing/simnet"
+	"tunneld/internal/wire/pb"
 )
 
 func (m *machine) admits(name string, kind simnet.Kind) *machine {
@@ -103,6 +106,25 @@ func TestTheHostIntroducesARelay(t *testing.T) {
 			return r.SetRelay(key, hub.id(), new(roster.Relay), time.Now())
 		})
 		a.goesVia("hub", b, 5*time.Second)
+	})
+}
+
+func TestARelayThatCannotBeMetIsSoughtSlowly(t *testing.T) {
+	simulate(t, func(w *world) {
+		host, a, _ := w.hardPair(store.Hosting{Direct: true})
+		var sightings atomic.Int32
+		a.Control.Handle(func(*control.Conversation) func(*pb.Control) {
+			return func(m *pb.Control) {
+				if m.GetSighting() != nil {
+					sightings.Add(1)
+				}
+			}
+		})
+		a.Transport.Mux.Drop(host.id()) // the topic starts with the next conversation
+		host.addsRelay("b")
+		time.Sleep(time.Minute)
+		assert.NotZero(w, sightings.Load())
+		assert.LessOrEqual(w, int(sightings.Load()), 3+4)
 	})
 }
 

@@ -12,7 +12,10 @@ import (
 type Rate int64
 
 // The limits that make sense.
-const MinRate, MaxRate Rate = 8e3, 125e9
+const (
+	MinRate Rate = 8e3
+	MaxRate Rate = 125e9
+)
 
 var rateText = regexp.MustCompile(`^([0-9.]+) *(?i:([kmg]i?)?)((?i:bits?|bytes?)|[bB])(?i:/s|ps)?$`)
 
