@@ -2,6 +2,7 @@ package mux
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -131,12 +132,15 @@ func (m *Mux) runDial(ctx context.Context, p *peer, d *dial) {
 }
 
 func (m *Mux) handshake(ctx context.Context, p *peer) (*quic.Conn, error) {
-	conn, err := m.transport.Dial(ctx, p, m.cfg.Key.TLS(func(id identity.ID) error {
-		if id != p.id {
+	config := m.tls.Clone()
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		id, err := identity.FromTLS(state)
+		if err == nil && id != p.id {
 			return fmt.Errorf("%s answered in place of %s", id.Short(), p.id.Short())
 		}
-		return nil
-	}, m.protocol()), quicConfig())
+		return err
+	}
+	conn, err := m.transport.Dial(ctx, p, config, quicConfig())
 	timeout, ok := errors.AsType[net.Error](err)
 	switch {
 	case err == nil:

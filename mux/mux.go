@@ -5,6 +5,7 @@ package mux
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
@@ -64,6 +65,7 @@ type Mux struct {
 	self      identity.ID
 	conn      *packetConn
 	transport *quic.Transport
+	tls       *tls.Config // accepts any key; making one costs a signature
 	handlers  handlers
 	tunnel    atomic.Pointer[Tunnel]
 
@@ -93,7 +95,8 @@ func New(cfg Config) (*Mux, error) {
 	}
 	// TLS proves a key, and accept compares it with the sender's.
 	anyKey := func(identity.ID) error { return nil }
-	listener, err := m.transport.Listen(cfg.Key.TLS(anyKey, m.protocol()), quicConfig())
+	m.tls = cfg.Key.TLS(anyKey, m.protocol())
+	listener, err := m.transport.Listen(m.tls, quicConfig())
 	if err != nil {
 		m.Close()
 		return nil, fmt.Errorf("listen for links: %w", err)

@@ -303,7 +303,7 @@ func (m *machine) watchLoss(s *server, lossy bool) {
 func (m *machine) bind(s *server, l *line, binding uint64) {
 	news := !s.working() || s.binding != binding
 	if s.byStream() && !l.stream {
-		m.candidatesChanged() // UDP is back, if only at the address that it had
+		m.udpReturned(l.observed)
 	}
 	if news {
 		s.boundAt = m.now

@@ -68,6 +68,21 @@ func (m *machine) candidatesChanged() {
 	}
 }
 
+// udpReturned takes the news that UDP works again, at an address that it has had. A
+// server that is only behind brings that news often, so it disturbs no more than it must.
+func (m *machine) udpReturned(at netip.AddrPort) {
+	for _, p := range m.peers {
+		switch rs := &p.rounds; {
+		case p.current.direct() && p.current.proven():
+		case rs.running != nil && !rs.running.firing() && slices.Contains(rs.running.addrs, at):
+			rs.misses, rs.obstacle = 0, stillTrying
+		default:
+			m.wake(p)
+			rs.startOver()
+		}
+	}
+}
+
 // candidates returns the addresses at which the main socket may be reached.
 func (m *machine) candidates() []netip.AddrPort {
 	all := []netip.AddrPort{m.place.mapped}

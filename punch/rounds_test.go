@@ -69,3 +69,17 @@ func TestANATThatHasCountedIsCalledRandomOnlyTheSecondTime(t *testing.T) {
 	assert.Zero(t, m.weigh(random))
 	assert.Equal(t, random, m.weigh(random))
 }
+
+func TestUDPsReturnLeavesDirectPeersAndFreshRoundsAlone(t *testing.T) {
+	m, waiting := loneMachine()
+	direct, swapping := m.addPeer(identity.ID{2}, waiting.key), m.addPeer(identity.ID{3}, waiting.key)
+	direct.current = &path{replies: make([]instant, promotion)}
+	swapping.rounds.running = &round{addrs: []netip.AddrPort{someAddr(0)}}
+	for _, p := range m.peers {
+		p.rounds.stale = false
+	}
+	m.udpReturned(someAddr(0))
+	assert.True(t, waiting.rounds.stale)
+	assert.False(t, direct.rounds.stale)
+	assert.False(t, swapping.rounds.stale)
+}
