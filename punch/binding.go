@@ -319,6 +319,7 @@ func (m *machine) bind(s *server, l *line, binding uint64) {
 	}
 	m.dropLines(s, func(other *line) bool { return other.stream && other != l })
 	if news {
+		m.retryRelays()
 		for _, p := range m.peers {
 			m.wake(p)
 			p.search = search{}

@@ -53,6 +53,8 @@ type (
 		way       way
 		datagrams [][]byte
 	}
+	// faltered is the callback of that name in Config.
+	faltered struct{ peer identity.ID }
 	// reached is the callback of that name in Config.
 	reached struct {
 		peer identity.ID

@@ -99,6 +99,7 @@ func (m *machine) stepCheck(p *peer, a *alarm) {
 		if c.firstData > 0 {
 			c.volleyEnds = m.now + (urgentPings-1)*urgentGap
 			p.current.probe(urgentPings + probeTries)
+			m.emit(faltered{p.id})
 		}
 	}
 	// Behind a full queue Pings are late or lost, but data still comes.
@@ -164,7 +165,7 @@ func (m *machine) tryEverything(p *peer, tries int) {
 	m.tryRelays(p, tries)
 }
 
-// retryRelays repeats the Pings that left before a server knew our new address.
+// retryRelays repeats the Pings that left before a server knew where we are.
 func (m *machine) retryRelays() {
 	for _, p := range m.peers {
 		if p.check.interrupted() {

@@ -139,6 +139,12 @@ func (e locate) perform(s *Socket) {
 	})
 }
 
+func (e faltered) perform(s *Socket) {
+	if s.config.Faltered != nil {
+		s.tasks.Go(func() { s.config.Faltered(e.peer) })
+	}
+}
+
 func (e reached) perform(s *Socket) {
 	s.config.Log.Debug("path chosen", "peer", e.peer.Short(), "direct", e.addr.IsValid(), "address", e.addr)
 	select {

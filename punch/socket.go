@@ -25,7 +25,7 @@ import (
 const newcomerRate = 500
 
 // Config describes a Socket. Admit and Deliver are needed, and the other
-// functions may be nil. None but Locate may block.
+// functions may be nil. None but Locate and Faltered may block.
 type Config struct {
 	Key     identity.Key
 	Session identity.Session
@@ -58,6 +58,8 @@ type Config struct {
 	Restarted func(peer identity.ID)
 	// Reached tells that a path has come into use. addr is zero for a relay.
 	Reached func(peer identity.ID, addr netip.AddrPort)
+	// Faltered tells that a path in use is late to answer, so that a relay may soon be needed.
+	Faltered func(peer identity.ID)
 	// DialStream reaches a server at a TCP host:port, for where UDP is blocked.
 	DialStream func(ctx context.Context, address string) (underlay.Conn, error)
 

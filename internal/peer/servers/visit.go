@@ -147,7 +147,7 @@ func (s *Set) dropIn(at roster.Server, now time.Time) {
 
 // Locate returns where the first server to know sees a peer.
 func (s *Set) Locate(ctx context.Context, peer identity.ID) []netip.AddrPort {
-	s.meet(peer)
+	s.Meet(peer)
 	addrs, _ := task.First(ctx, s.All(), func(ctx context.Context, s *Server) ([]netip.AddrPort, error) {
 		location, err := s.Locate(ctx, peer)
 		if err == nil && !location.Observed.Addr().IsGlobalUnicast() {
@@ -158,8 +158,8 @@ func (s *Set) Locate(ctx context.Context, peer identity.ID) []netip.AddrPort {
 	return addrs
 }
 
-// meet drops in at a peer's homes, unless the path to it shows that the two share a server.
-func (s *Set) meet(peer identity.ID) {
+// Meet drops in at a peer's homes, unless the path to it shows that the two share a server.
+func (s *Set) Meet(peer identity.ID) {
 	s.editing.Lock()
 	defer s.editing.Unlock()
 	r, path := s.Roster.Current(), s.Socket.Path(peer)

@@ -101,6 +101,7 @@ func Open(cfg Config) (t *Transport, err error) {
 		Hints:      t.hints,
 		Tunneled:   func(addr netip.Addr) bool { return cfg.Roster.Current().InRange(addr) },
 		Locate:     func(ctx context.Context, peer identity.ID) []netip.AddrPort { return t.Servers.Locate(ctx, peer) },
+		Faltered:   func(peer identity.ID) { t.Servers.Meet(peer) },
 		Deliver:    t.Mux.Deliver,
 		Restarted:  t.Mux.Reset,
 		Reached:    t.reached,

@@ -170,8 +170,9 @@ func TestStrangersMeetAtAVisitedServer(t *testing.T) {
 			b.requireAt(b.homes()...)
 			assert.True(w, w.host.sees(a).Online)
 
+			a.reach(b, time.Second)
 			w.net.Cut(a.place(), b.place())
-			a.reach(b, 2*time.Second)
+			a.reach(b, 700*time.Millisecond)
 		})
 	}
 }
