@@ -82,9 +82,10 @@ soak:
 	go test -count=1 -timeout=0 -v ./e2e -run 'KillAtAnyMoment|UpAndDownLeakNothing' -kills 200 -up-downs 1000
 	go run ./internal/testing/soak -time $(SOAKTIME)
 
-generate: reference $(PROTOC_GEN_GO)
+generate: $(PROTOC_GEN_GO)
 	@scripts/need generate
 	protoc --plugin=$(PROTOC_GEN_GO) --go_out=. --go_opt=module=tunneld internal/wire/pb/*.proto
+	$(MAKE) reference
 
 # Adds to what is promised; it cannot take anything away.
 freeze:
