@@ -197,6 +197,11 @@ func TestARelayCarriesOnlyWhomItMay(t *testing.T) {
 }
 
 func TestARelaysLimitIsSharedFairly(t *testing.T) {
+	t.Run("data", func(t *testing.T) { shareARelay(t, response) })
+	t.Run("data that passes for Pings", func(t *testing.T) { shareARelay(t, byte(wire.TypePing)) })
+}
+
+func shareARelay(t *testing.T, floodType byte) {
 	simulate(t, 1, func(w *world) {
 		const limit, span = 200_000, 10 * time.Second
 		relay := w.relay(0)
@@ -204,7 +209,7 @@ func TestARelaysLimitIsSharedFairly(t *testing.T) {
 		c, d := w.relayedPair(relay)
 		relay.SetRelayLimit(limit)
 		flood := make([]byte, 1000)
-		flood[0] = response
+		flood[0] = floodType
 		go func() {
 			for range span / time.Millisecond {
 				c.Send(d.id, [][]byte{flood})
