@@ -45,3 +45,12 @@ func TestStatusSaysWhenItCouldNotAskWhoIsOnline(t *testing.T) {
 		assert.Contains(w, a.notices(), "Idle peers may be online")
 	})
 }
+
+func TestPingHasTheHostIntroduceAStranger(t *testing.T) {
+	simulate(t, func(w *world) {
+		_, a, _ := w.twoHomes(store.Hosting{Direct: true})
+		time.Sleep(time.Second)
+		_, err := a.Observer.Ping(w.Context(), "b")
+		assert.NoError(w, err)
+	})
+}

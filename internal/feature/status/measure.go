@@ -28,7 +28,7 @@ func (o *Observer) Ping(ctx context.Context, peer string) (api.Pong, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
-	path, err := o.Transport.Socket.Ping(ctx, m.ID)
+	path, err := o.Transport.Ping(ctx, m.ID)
 	if err != nil {
 		reason := path.Reason
 		if reason == "" {

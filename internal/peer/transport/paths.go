@@ -47,6 +47,12 @@ func (p *paths) held(peer identity.ID) bool {
 
 // Hold implements mux.Network.
 func (p *paths) Hold(peer identity.ID) (release func()) {
+	release = p.hold(peer)
+	p.starting(peer)
+	return release
+}
+
+func (p *paths) hold(peer identity.ID) (release func()) {
 	p.mu.Lock()
 	h := p.holds[peer]
 	if h == nil {
@@ -58,7 +64,6 @@ func (p *paths) Hold(peer identity.ID) (release func()) {
 	p.mu.Unlock()
 
 	unhold := p.Socket.Hold(peer)
-	p.starting(peer)
 	return func() {
 		unhold()
 		p.mu.Lock()

@@ -155,6 +155,12 @@ func (t *Transport) wanted(peer identity.ID) {
 // Linking reports whether there is a link to peer, or an attempt at one.
 func (t *Transport) Linking(peer identity.ID) bool { return t.paths.held(peer) }
 
+// Ping measures the path to peer. It counts as an attempt at a link, so the peer is sought as for one.
+func (t *Transport) Ping(ctx context.Context, peer identity.ID) (punch.Path, error) {
+	defer t.paths.hold(peer)()
+	return t.Socket.Ping(ctx, peer)
+}
+
 // Path returns the path to peer, unless it was dropped.
 func (t *Transport) Path(peer identity.ID) punch.Path { return t.paths.shown(peer) }
 
