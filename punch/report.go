@@ -93,8 +93,10 @@ func (m *machine) whyUnreachable(p *peer) string {
 		return "it does not answer, even through the relay; check that tunneld is up there"
 	case len(m.servers) > 0:
 		return "no rendezvous answers, nor does it at any known address; check this machine's network, and the server"
+	case slices.ContainsFunc(m.relays, func(r *relayMember) bool { return r.id != p.id }):
+		return "no relay answers, nor does it at any known address; check this machine's network, and those in `tunneld relays`"
 	case slices.ContainsFunc(p.paths, (*path).direct):
-		return "it does not answer at any known address; check that it is up, or give another with `tunneld connect`"
+		return "it does not answer at any known address; check that it is up, then give another with `tunneld connect`, or ask `tunneld doctor` for a relay"
 	}
 	return "no address is known for it; give one with `tunneld connect`"
 }

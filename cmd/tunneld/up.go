@@ -124,7 +124,10 @@ func parseRange(text string) (netip.Prefix, error) {
 
 // checkUp refuses flags and arguments that contradict each other.
 func checkUp(cmd *cobra.Command, args []string, host bool, options api.HostOptions) error {
-	for _, name := range []string{"direct", "rendezvous", "advertise", "listen-tcp", "relay-limit", "range", "uses", "ttl", "no-invite"} {
+	if !host && cmd.Flags().Changed("relay-limit") {
+		return errors.New("--relay-limit needs --host; to limit a member that relays, use `tunneld set --relay-limit`")
+	}
+	for _, name := range []string{"direct", "rendezvous", "advertise", "listen-tcp", "range", "uses", "ttl", "no-invite"} {
 		if !host && cmd.Flags().Changed(name) {
 			return fmt.Errorf("--%s needs --host", name)
 		}

@@ -13,6 +13,7 @@ import (
 	"tunneld/internal/api"
 	"tunneld/internal/feature/doctor"
 	"tunneld/internal/peer/control"
+	"tunneld/internal/peer/servers"
 	"tunneld/internal/session/roster"
 	"tunneld/internal/session/store"
 	"tunneld/internal/testing/simnet"
@@ -82,6 +83,20 @@ func TestMembersThatRestartFindARelayWithTheServerDead(t *testing.T) {
 			m.resume()
 		}
 		a.goesVia("hub", b, 15*time.Second)
+		time.Sleep(servers.StartGrace)
+		assert.Contains(w, a.notices(), "tried through the relays")
+	})
+}
+
+func TestADeadRelayIsBlamedInASessionWithNoServer(t *testing.T) {
+	simulate(t, func(w *world) {
+		host, a, b := w.hardPair(store.Hosting{Direct: true})
+		hub := host.admits("hub", simnet.Public)
+		host.addsRelay("hub")
+		a.goesVia("hub", b, 5*time.Second)
+		hub.crash()
+		require.False(w, a.delivers(b, 3*time.Second))
+		assert.Contains(w, a.sees(b).Reason, "no relay answers")
 	})
 }
 
@@ -94,6 +109,10 @@ func TestRelaysOfASessionWithNoServer(t *testing.T) {
 			assert.Contains(w, a.relayFindings()[0].Fix, "tunneld relays add host")
 			assert.Empty(w, host.addsRelay(relay))
 			a.goesVia(relay, b, 5*time.Second)
+
+			notices, err := host.Relays.Remove(w.Context(), host.Authority, relay)
+			require.NoError(w, err)
+			assert.Contains(w, notices[0], "cut off")
 		})
 	}
 }
@@ -150,6 +169,7 @@ func TestAnAdminFollowsARelayThatMoves(t *testing.T) {
 		host := w.machine("host", simnet.Public).mustHost(store.Hosting{})
 		hub := host.admits("hub", simnet.Home)
 		assert.Contains(w, host.addsRelay("hub")[0], "no public address")
+		assert.Contains(w, hub.relayFindings()[0].Text, "behind a NAT")
 		before := host.Roster.Current()
 		time.Sleep(11 * time.Minute)
 		require.Same(w, before, host.Roster.Current())

@@ -44,6 +44,10 @@ func (s *Service) checkRelay(ctx context.Context, m roster.Member) doctor.Findin
 			"The relay %s has no access, and so carries nothing.", m.Name)
 	}
 	switch {
+	case m.ID == s.Roster.Self() && !reachedByAll(s.Roster.Current(), m.ID) && len(s.openAddrs(ctx)) == 0:
+		// A port that was forwarded by hand cannot be seen from here, so this is no warning.
+		return doctor.OK(doctor.TopicRelays, "This machine is a relay, behind a NAT. Unless UDP %d is forwarded to it, "+
+			"members cannot find it while every rendezvous is down.", s.Transport.Socket.Port())
 	case m.ID == s.Roster.Self():
 		return doctor.OK(doctor.TopicRelays, "This machine is a relay.")
 	case s.reaches(ctx, m.ID):
@@ -131,7 +135,7 @@ func (s *Service) candidate(ctx context.Context, peers []api.Peer) (roster.Membe
 // does not count, since it relays already.
 func (s *Service) isOpen(ctx context.Context, id identity.ID) bool {
 	switch r := s.Roster.Current(); {
-	case r.Serverless() && id == r.Host().ID:
+	case reachedByAll(r, id):
 		return true
 	case id == s.Roster.Self():
 		return roster.IndexOfServer(r.Servers(), s.Transport.Servers.Embedded.ID) < 0 && len(s.openAddrs(ctx)) > 0
@@ -139,3 +143,6 @@ func (s *Service) isOpen(ctx context.Context, id identity.ID) bool {
 	at := s.locate(ctx, id)
 	return isPublic(at.Observed) && slices.Contains(at.Private, at.Observed)
 }
+
+// reachedByAll reports whether id hosts a session that has no server to meet at.
+func reachedByAll(r *roster.Roster, id identity.ID) bool { return r.Serverless() && id == r.Host().ID }

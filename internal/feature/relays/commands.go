@@ -62,7 +62,7 @@ func (s *Service) Add(ctx context.Context, signer authority.Signer, who string) 
 		notices = append(notices, fmt.Sprintf("%s does not answer, and relays once it is back. Run `tunneld relays add %[1]s` again then, to record where it is.", m.Name))
 	case !direct:
 		notices = append(notices, unreached(m).Text+" "+unreached(m).Fix)
-	case len(open) == 0 && (!r.Serverless() || m.ID != r.Host().ID): // every member reaches that host as it is
+	case len(open) == 0 && !reachedByAll(r, m.ID):
 		notices = append(notices, fmt.Sprintf("%s has no public address of its own and no port mapping, so members behind hard NATs may not reach it. "+
 			"Unless its UDP port is forwarded to it, do that, or choose another member.", m.Name))
 	}
@@ -80,6 +80,10 @@ func (s *Service) Remove(ctx context.Context, signer authority.Signer, who strin
 	}
 	if _, silent := s.ask(ctx, m.ID); silent != nil {
 		notices = append(notices, fmt.Sprintf("%s does not answer. Members stop using it as they hear of the change.", m.Name))
+	}
+	if r := s.Roster.Current(); r.Serverless() && len(active(r)) == 0 {
+		notices = append(notices, fmt.Sprintf("The session has no other relay and no rendezvous, so members with no direct path are now cut off from each other. "+
+			"`tunneld relays add %s` undoes that.", m.Name))
 	}
 	return notices, nil
 }

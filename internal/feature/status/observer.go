@@ -79,6 +79,9 @@ func (o *Observer) reportServers(ctx context.Context, report *api.Status) {
 	case slices.ContainsFunc(report.Servers, func(s api.Server) bool { return s.Connected }):
 		report.Notices = append(report.Notices,
 			"No rendezvous answered just now. Idle peers may be online though they are not shown so.")
+	case len(o.Roster.Current().Relays()) > 0:
+		report.Notices = append(report.Notices,
+			"No rendezvous is connected. Peers are tried through the relays, and idle ones may be online though they are not shown so.")
 	default:
 		report.Notices = append(report.Notices,
 			"No rendezvous is connected. Open paths go on, but other peers are tried only where they were last reached.")
