@@ -110,7 +110,8 @@ func (m *machine) stepRound(p *peer, r *round, a *alarm) bool {
 		r.ends = m.now
 	}
 	won := r.hard && p.current.direct() && p.current.proven() && p.syn.path == nil
-	return !won && !(r.declined() && r.firing()) && !a.due(r.ends)
+	calledOff := r.declined() && r.firing()
+	return !won && !calledOff && !a.due(r.ends)
 }
 
 // roundTrip is that of the path that Offers take. A peer can stretch it only to answerLife.
