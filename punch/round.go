@@ -20,7 +20,8 @@ const (
 	// Where a NAT changes ports, an easy round works only if a side lets strangers in, or
 	// by another network. That shows within the relay's round trip and hasteMargin.
 	hasteMargin = 20 * time.Millisecond
-	// A volley leaves at 1,000 Pings a second.
+	// A volley leaves at 1,000 Pings a second. A spray that has the budget to itself goes
+	// twice as fast, and so wastes twice as many while the first answer is on its way.
 	volleySize = 25
 	volleyGap  = 25 * time.Millisecond
 )
@@ -281,5 +282,9 @@ func (m *machine) fire(p *peer, r *round, a *alarm) {
 		m.ping(p, route{hop: hop{r.sockets[0], targets[r.fired%len(targets)]}})
 		r.fired++
 	}
-	r.nextFire = a.in(volleyGap)
+	gap := volleyGap
+	if !r.plan.open && r.ours.rivals == 0 {
+		gap /= 2
+	}
+	r.nextFire = a.in(gap)
 }

@@ -90,6 +90,7 @@ func (s meshSession) talk(t lab.T) (r meshResult) {
 			}
 		}
 	}
+	before := metricsOf(t, s.server)
 	cpu, start := s.cpu(), time.Now()
 	for r.relayed = r.punchable; r.relayed > 0 && r.took < meshLimit; {
 		for range max(1, r.took/(10*time.Second)) { // asking costs the daemons CPU time too
@@ -101,8 +102,8 @@ func (s meshSession) talk(t lab.T) (r meshResult) {
 	}
 	r.drops = map[string]float64{}
 	for series, count := range metricsOf(t, s.server) {
-		if reason, ok := strings.CutPrefix(series, `tunneld_dropped_packets_total{layer="relay",reason="`); ok && count > 0 {
-			r.drops[strings.TrimSuffix(reason, `"}`)] = count
+		if reason, ok := strings.CutPrefix(series, `tunneld_dropped_packets_total{layer="relay",reason="`); ok && count > before[series] {
+			r.drops[strings.TrimSuffix(reason, `"}`)] = count - before[series]
 		}
 	}
 	return r
