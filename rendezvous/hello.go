@@ -5,10 +5,10 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"net/netip"
-	"runtime"
 	"time"
 
 	"tunneld/identity"
+	"tunneld/internal/base/task"
 	"tunneld/internal/wire"
 )
 
@@ -124,17 +124,24 @@ func (s *Server) mayAgree(from netip.Addr) bool {
 	return room && source.agreements.Allow() && s.agreements.Allow()
 }
 
-// bindNewcomers keeps key agreements from the goroutines that relay and answer.
+// bindNewcomers keeps key agreements from the goroutines that relay and answer. It rests
+// for as long as it has worked, by the clock, so a starved server leaves those more of its CPU.
 func (s *Server) bindNewcomers(ctx context.Context) {
+	const stint = 2 * time.Millisecond
+	var worked time.Duration
 	for {
 		select {
 		case g := <-s.newcomers:
+			began := time.Now()
 			var binding uint64
 			if key, err := s.helloKey(g.Node); err == nil {
 				binding = s.bind(g, key)
 			}
 			s.helloBack(g, binding)
-			runtime.Gosched()
+			if worked += time.Since(began); worked >= stint {
+				task.Sleep(ctx, min(worked, time.Second))
+				worked = 0
+			}
 		case <-ctx.Done():
 			return
 		}

@@ -107,14 +107,16 @@ func (s *bigSession) sign(admins []identity.Key, locator string, members int) {
 	s.roster = r
 }
 
-// registered asks the server how many members it has.
+// registered asks the server how many members it has. One that is too busy to answer counts as empty.
 func (s *bigSession) registered() (members int) {
 	client := http.Client{Timeout: lab.Patience, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(context.Context, string, string) (net.Conn, error) { return s.machine.Dial(metricsAddr) },
 	}}
 	response, err := client.Get("http://" + metricsAddr.String() + "/metrics") //nolint:noctx // the client has a timeout
-	must(s.t, err)
+	if err != nil {
+		return 0
+	}
 	defer response.Body.Close()
 	page, err := io.ReadAll(response.Body)
 	must(s.t, err)
