@@ -60,7 +60,7 @@ func TestANoteOpensOnlyInItsDirectionAndBinding(t *testing.T) {
 	require.True(t, key.open(golden, got))
 	assert.True(t, proto.Equal(want, got))
 	assert.Len(t, key.seal(want), len(golden))
-	assert.NotEqual(t, key.seal(want), key.seal(want))
+	assert.NotEqual(t, golden, key.seal(want), "each has its own nonce")
 
 	assert.False(t, newNoteKey([32]byte{1}, 2, serverNotePurpose).open(golden, got))
 	assert.False(t, newNoteKey([32]byte{1}, 3, nodeNotePurpose).open(golden, got))
