@@ -161,7 +161,7 @@ func (m *machine) tryEverything(p *peer, tries int) {
 			pa.probe(tries)
 		}
 	}
-	m.doubtRelay(p)
+	m.doubtRelays(p)
 	m.tryRelays(p, tries)
 }
 

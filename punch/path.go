@@ -244,11 +244,15 @@ func (m *machine) onPingBack(p *peer, r route, stamp instant, size int) {
 		pa.mtu.confirm(size)
 		return
 	}
+	novel := pa.replied == 0
 	if !pa.count(stamp, m.now) {
 		return
 	}
 	if pa.direct() {
 		m.claimHop(pa)
+	}
+	if novel && pa.direct() && p.current.direct() && m.now-p.check.lastAnswer > evidenceLife {
+		m.doubt(p, patience) // the peer may have moved, and a relay has no data of its own to find that out by
 	}
 	if pa.proven() {
 		pa.tries = 0

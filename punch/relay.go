@@ -157,14 +157,19 @@ func (m *machine) tryRelayMembers(p *peer, tries int) {
 	}
 }
 
-// doubtRelay pings the member that p's traffic goes through: the fault may lie on our side of it.
-func (m *machine) doubtRelay(p *peer) {
-	if p.current == nil || p.current.member == nil {
-		return
-	}
-	if relay := m.peers[p.current.member.id]; relay != nil {
-		m.wake(relay)
-		m.doubt(relay, patience)
+// doubtRelays pings the member that p's traffic goes through, and all of them if p has
+// no path: the fault may lie on our side of a relay.
+func (m *machine) doubtRelays(p *peer) {
+	lost := m.inUse(p) && !p.current.proven()
+	for _, r := range m.relays {
+		relay := m.peers[r.id]
+		if relay == nil || relay == p {
+			continue
+		}
+		if p.current != nil && p.current.member == r || lost && m.now-relay.check.lastAnswer > evidenceLife {
+			m.wake(relay)
+			m.doubt(relay, patience)
+		}
 	}
 }
 

@@ -110,6 +110,27 @@ func TestARelayIsFollowedThroughFaults(t *testing.T) {
 	}
 }
 
+func TestACallerDoubtsTheRelaysThatItKeptWhileIdle(t *testing.T) {
+	idlePair := func(w *world) (a, b, relay *node) {
+		w.servers = nil
+		relays := []*node{w.relay(0)}
+		a, b = w.client("a", relays), w.client("b", relays)
+		time.Sleep(2 * time.Second)
+		return a, b, relays[0]
+	}
+	simulate(t, 1, func(w *world) {
+		a, b, _ := idlePair(w)
+		a.host.Router().Renumber()
+		assert.Less(w.t, a.silence(b.id, 100, 5*time.Second), 2*time.Second)
+	})
+	simulate(t, 1, func(w *world) {
+		a, b, relay := idlePair(w)
+		require.NoError(w.t, relay.Close())
+		a.silence(b.id, 100, 2*time.Second)
+		assert.Contains(w.t, a.Path(b.id).Reason, "no relay answers")
+	})
+}
+
 func TestAnIdleNodeIsReachedThroughAMemberWhenServersAreDown(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		var relays []*node
