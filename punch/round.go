@@ -184,6 +184,8 @@ func (m *machine) offered(offer *pb.PunchOffer) (public, private []netip.AddrPor
 func (m *machine) open(p *peer, r *round) {
 	public, private := m.offered(r.theirs)
 	switch count := len(public) + len(private); {
+	case r.hard && r.declined():
+		m.passTurn(p)
 	case r.hard:
 		r.ours.budget = min(r.ours.budget, m.routerEntries.left(m.now)) // easy rounds have gone on meanwhile
 		r.plan, r.obstacle = planHard(r.ours, r.theirSide(public), m.self.id.Compare(p.id) < 0, m.rand)

@@ -108,7 +108,7 @@ func (m *machine) postpone(p *peer, r *round) {
 	if r.busy {
 		return
 	}
-	if r.called {
+	if r.called && r.plan.flows() == 0 {
 		m.refundTurn(p)
 	}
 	if theirs := sideOf(r.theirs); theirs.budget < theirs.needs(r.ours) {

@@ -2,6 +2,7 @@ package punch
 
 import (
 	"fmt"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"tunneld/identity"
 	"tunneld/internal/testing/simnet"
 	"tunneld/internal/wire"
+	"tunneld/internal/wire/pb"
 )
 
 // mesh links every two of so many nodes, which get the kinds of NAT in turn. It
@@ -176,4 +178,38 @@ func TestWonPathsAreBoundedInNumberAndTime(t *testing.T) {
 	assert.Equal(t, maxWon, closed())
 	m.now += wonLife
 	assert.Equal(t, 2*maxWon, closed())
+}
+
+// hardRoundWith returns a round that a random NAT has called, and that p has answered.
+func (m *machine) hardRoundWith(p *peer) *round {
+	r := &round{hard: true, called: true, seenAt: []netip.AddrPort{someAddr(0)}}
+	r.ours = side{mapping: mapping{kind: pb.PunchOffer_RANDOM, addr: someAddr(1)}, budget: maxEntries}
+	addr := wire.AddrOf(someAddr(0))
+	r.theirs = &pb.PunchOffer{Hard: true, Mapping: pb.PunchOffer_STABLE, Budget: maxEntries, Addresses: [][]byte{addr[:]}}
+	p.rounds.running = r
+	m.takeTurn(p)
+	return r
+}
+
+func TestADeclinedRoundSpendsNothing(t *testing.T) {
+	for _, byPeer := range []bool{false, true} {
+		m, p := loneMachine()
+		r := m.hardRoundWith(p)
+		r.busy, r.theirs.Busy = !byPeer, byPeer
+		m.open(p, r)
+		assert.Zero(t, m.routerEntries.spent(m.now))
+		assert.Empty(t, p.spares)
+	}
+}
+
+func TestATurnIsRefundedOnlyIfNothingWasSpent(t *testing.T) {
+	for _, late := range []bool{false, true} {
+		m, p := loneMachine()
+		r := m.hardRoundWith(p)
+		r.theirs.Busy = !late
+		m.open(p, r)
+		r.theirs.Busy = true
+		m.concludeRound(p)
+		assert.Equal(t, late, m.quotaOf(p).turnsPaidAt > m.now)
+	}
 }
