@@ -10,6 +10,7 @@ import (
 
 	"tunneld/internal/machine/portmap"
 	"tunneld/punch"
+	"tunneld/rendezvous"
 )
 
 func TestTroubleIsNamedWithItsFix(t *testing.T) {
@@ -42,6 +43,13 @@ func TestTroubleIsNamedWithItsFix(t *testing.T) {
 		assert.Contains(t, c.finding.Text, c.text)
 		assert.NotEmpty(t, c.finding.Fix, c.text)
 	}
+}
+
+func TestAServerThatRefusesIsNotSaidToBeDown(t *testing.T) {
+	finding := Server{ServerStatus: punch.ServerStatus{Address: "meet:6108", Err: rendezvous.ErrRemoved}}.finding()
+	assert.Equal(t, "meet:6108 answers, but refuses: this machine was removed from the session.", finding.Text)
+	assert.Equal(t, "Ask its host for a new invite.", finding.Fix)
+	assert.Equal(t, "Upgrade tunneld.", Server{ServerStatus: punch.ServerStatus{Err: rendezvous.Refusal(99)}}.finding().Fix)
 }
 
 func TestBehindTwoNATsBothMustForward(t *testing.T) {

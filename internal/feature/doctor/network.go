@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"tunneld/internal/machine/portmap"
 	"tunneld/punch"
+	"tunneld/rendezvous"
 )
 
 const (
@@ -154,6 +156,13 @@ func (s Server) finding() Finding {
 	if errors.Is(s.Err, punch.ErrNotBound) {
 		return Fail(TopicServer, "If it was rebuilt, run `sudo tunneld servers add LOCATOR` with its new locator, on the host first.",
 			"%s is not connected: %s.", s.Address, s.Err)
+	}
+	if refusal, ok := errors.AsType[rendezvous.Refusal](s.Err); ok {
+		cause, fix, found := strings.Cut(refusal.Error(), "; ")
+		if !found {
+			fix = "upgrade tunneld"
+		}
+		return Fail(TopicServer, strings.ToUpper(fix[:1])+fix[1:]+".", "%s answers, but refuses: %s.", s.Address, cause)
 	}
 	if s.Err != nil {
 		return Fail(TopicServer, "Check that it is running, and that its port is open.", "%s is not connected: %s.", s.Address, s.Err)
