@@ -16,6 +16,7 @@ const (
 	firstHelloGap = 100 * time.Millisecond
 	lastHelloGap  = 2 * time.Second
 	nudgeGap      = 250 * time.Millisecond
+	refusedGap    = 2 * lastHelloGap
 	// After allLinesMisses in a row every line is tried, and after streamMisses a
 	// stream is dialled, even beside another: one that has died says nothing.
 	allLinesMisses = 2
@@ -267,6 +268,9 @@ func (m *machine) helloAnswered(s *server, asked askedHello, back wire.HelloBack
 		}
 	case asked.Cookie == back.Cookie: // refused, so wait for the next beat
 		s.refused = m.now
+		if s.boundAt != 0 && s.misses > 0 { // it has restarted, and a whole crowd is asking
+			s.nextHello = max(s.nextHello, m.now+m.jitter(refusedGap))
+		}
 		s.nextDial = max(s.nextDial, m.now+lastDialGap) // a busy server is as busy by TCP
 	case l == s.bound || !s.working() || l.rank() < s.bound.rank():
 		m.hello(s, l, true)

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tunneld/internal/testing/simnet"
+	"tunneld/internal/wire"
 )
 
 // An idle node has no traffic to hurry it, yet peers cannot reach it until it is back.
@@ -27,4 +28,17 @@ func TestIdleNodeIsSoonBackAfterALongOutage(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestANodeThatABusyServerRefusesAsksSeldom(t *testing.T) {
+	m, _ := loneMachine()
+	l := &line{hop: hop{mainSocket, someAddr(0)}}
+	s := &server{lines: []*line{l}, resolving: true}
+	m.servers = append(m.servers, s)
+	m.bind(s, l, 1)
+
+	m.now = s.nextHello
+	m.advance()
+	m.onHelloBack(wire.HelloBack{Nonce: s.asked[0].Nonce})
+	assert.Greater(t, s.nextHello-m.now, lastHelloGap)
 }
