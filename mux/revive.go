@@ -39,6 +39,11 @@ const (
 
 // Revive is for a peer to which a path has begun to work. It does not block.
 func (m *Mux) Revive(id identity.ID) {
+	if t := m.tunnel.Load(); t != nil {
+		if p := t.peer(id); p != nil {
+			p.revived.Notify()
+		}
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.peers[id]

@@ -27,6 +27,7 @@ type tunnelPeer struct {
 	offers  chan *offer // streams that the peer opened; sent under Tunnel.mu
 	wake    task.Signal // the keys are worn, or the routes have changed
 	holding task.Signal // a packet has been held
+	revived task.Signal // a path to it has begun to work
 
 	pairing     atomic.Pointer[pairing]   // nil between two
 	sending     atomic.Pointer[seal.Keys] // nil while packets are held
@@ -47,7 +48,7 @@ func (f *flag) set() {
 func newTunnelPeer(t *Tunnel, id identity.ID, number int) *tunnelPeer {
 	p := &tunnelPeer{
 		id: id, tunnel: t, number: number,
-		offers: make(chan *offer, maxWaitingOffers), wake: task.NewSignal(), holding: task.NewSignal(),
+		offers: make(chan *offer, maxWaitingOffers), wake: task.NewSignal(), holding: task.NewSignal(), revived: task.NewSignal(),
 	}
 	p.traffic.Store(new(counters))
 	return p
@@ -74,12 +75,13 @@ func (p *tunnelPeer) run(ctx context.Context) {
 	}
 }
 
-// awaitOffer returns nil unless the peer opens a stream within d.
+// awaitOffer returns nil unless the peer opens a stream within d. A new path ends the wait.
 func (p *tunnelPeer) awaitOffer(ctx context.Context, d time.Duration) *offer {
 	select {
 	case o := <-p.offers:
 		return o
 	case <-time.After(d):
+	case <-p.revived:
 	case <-ctx.Done():
 	}
 	return nil
