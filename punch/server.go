@@ -74,6 +74,7 @@ func (s *Socket) AddServer(id identity.ID, udp, tcp []string) *Server {
 // Close stops using the server.
 func (srv *Server) Close() error {
 	srv.cancel()
+	srv.flush()
 	srv.socket.do(func(m *machine) { m.removeServer(srv.state) })
 	return nil
 }

@@ -2,12 +2,14 @@ package punch
 
 import (
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"tunneld/internal/base/task"
+	"tunneld/internal/machine/underlay"
 	"tunneld/internal/wire"
 )
 
@@ -65,11 +67,8 @@ func (srv *Server) ReadFrom(b []byte) (int, net.Addr, error) {
 // loss, because QUIC would give up on a machine that is only moving.
 func (srv *Server) WriteTo(b []byte, _ net.Addr) (int, error) {
 	s := srv.socket
-	s.mu.RLock()
-	to, ok := route{relay: srv.state}.firstHop()
-	s.mu.RUnlock()
-	if conn := s.sockets.get(to.socket); ok && conn != nil {
-		_ = conn.Write(b, len(b), to.addr)
+	if conn, to := srv.boundLine(); conn != nil {
+		_ = conn.Write(b, len(b), to)
 	}
 	// A request that has to be repeated may mean that the server has forgotten us.
 	now := int64(s.now())
@@ -81,6 +80,26 @@ func (srv *Server) WriteTo(b []byte, _ net.Addr) (int, error) {
 		})
 	}
 	return len(b), nil
+}
+
+// boundLine returns the socket or stream by which the server is reached, or nil.
+func (srv *Server) boundLine() (underlay.Conn, netip.AddrPort) {
+	s := srv.socket
+	s.mu.RLock()
+	to, ok := route{relay: srv.state}.firstHop()
+	s.mu.RUnlock()
+	if !ok {
+		return nil, netip.AddrPort{}
+	}
+	return s.sockets.get(to.socket), to.addr
+}
+
+// flush keeps a goodbye from being dropped with the queue of a stream.
+func (srv *Server) flush() {
+	conn, _ := srv.boundLine()
+	if queued, ok := conn.(interface{ Flush() }); ok {
+		queued.Flush()
+	}
 }
 
 // LocalAddr returns an address that is this Server's alone.

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -69,6 +70,22 @@ func TestWithoutUDPAStreamCarriesAllUntilUDPReturns(t *testing.T) {
 
 		a.site.BlockUDP(true)
 		a.reaches(b, 4*time.Second)
+	})
+}
+
+func TestANodeWithoutUDPIsOfflineAsSoonAsItStops(t *testing.T) {
+	simulate(t, func(w *world) {
+		host := w.machine("host", simnet.Public).mustHost(store.Hosting{ListenTCP: ":443"})
+		inv := host.invite(2, time.Hour)
+		a, b := w.machine("a", simnet.Web).mustJoin(inv), w.machine("b", simnet.Home).mustJoin(inv)
+		for range 5 {
+			time.Sleep(5 * time.Second)
+			require.True(w, b.sees(a).Online)
+			a.down()
+			time.Sleep(time.Second)
+			require.False(w, slices.ContainsFunc(b.Status(w.Context()).Peers, func(p api.Peer) bool { return p.Name == "a" && p.Online }))
+			a.resume()
+		}
 	})
 }
 

@@ -12,9 +12,11 @@ import (
 	"net"
 	"net/netip"
 	"sync/atomic"
+	"time"
 
 	"github.com/coder/websocket"
 
+	"tunneld/internal/base/task"
 	"tunneld/internal/machine/underlay"
 )
 
@@ -25,6 +27,8 @@ const (
 	// A message takes records until it has fullMessage bytes.
 	fullMessage = 32 << 10
 	maxMessage  = 128 << 10
+	// flushTimeout is ample for a write that the system has room for.
+	flushTimeout = 100 * time.Millisecond
 )
 
 // A Conn is an [underlay.Conn] with one correspondent, so it ignores the address
@@ -37,13 +41,17 @@ type Conn struct {
 	queue   *queue
 	ctx     context.Context
 	cancel  context.CancelFunc
+	idle    chan struct{} // yields while send has nothing to do
 	stopped chan struct{} // closed when send has returned
 }
 
 var _ underlay.Conn = (*Conn)(nil)
 
 func newConn(socket net.Conn, ws *websocket.Conn) *Conn {
-	c := &Conn{socket: socket, ws: ws, remote: addrPort(socket.RemoteAddr()), queue: newQueue(), stopped: make(chan struct{})}
+	c := &Conn{
+		socket: socket, ws: ws, remote: addrPort(socket.RemoteAddr()), queue: newQueue(),
+		idle: make(chan struct{}), stopped: make(chan struct{}),
+	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.stream = websocket.NetConn(context.Background(), ws, websocket.MessageBinary)
 	ws.SetReadLimit(maxMessage) // which NetConn has lifted
@@ -97,6 +105,15 @@ func (*Conn) WriteTTL([]byte, int, netip.AddrPort) error { return errors.ErrUnsu
 // Port returns the local TCP port.
 func (c *Conn) Port() uint16 { return addrPort(c.socket.LocalAddr()).Port() }
 
+// Flush waits until the system has taken what is queued, or the stream seems stalled.
+func (c *Conn) Flush() {
+	ctx, cancel := context.WithTimeout(c.ctx, flushTimeout)
+	defer cancel()
+	for range 2 { // the first time, send may not have seen the latest write
+		task.Wait(ctx, c.idle)
+	}
+}
+
 // Close drops what is queued, and does not wait for the other end.
 func (c *Conn) Close() error {
 	c.cancel()
@@ -122,6 +139,7 @@ func (c *Conn) send() {
 		}
 		select {
 		case <-c.queue.filled:
+		case c.idle <- struct{}{}:
 		case <-c.ctx.Done():
 			return
 		}

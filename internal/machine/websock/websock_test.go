@@ -92,6 +92,19 @@ func TestAStalledStreamHoldsUpNeitherWriteNorClose(t *testing.T) {
 	})
 }
 
+func TestFlushGivesUpOnAStalledStream(t *testing.T) {
+	simulate(t, func(w *world) {
+		conn, began := w.dial().(*Conn), time.Now()
+		w.net.Cut(w.client, w.server)
+		for range 400 {
+			require.NoError(w, conn.Write(frame(1, 60000), 1400, netip.AddrPort{}))
+			synctest.Wait()
+		}
+		conn.Flush()
+		assert.Equal(w, flushTimeout, time.Since(began))
+	})
+}
+
 func TestAHeavySenderStarvesNobody(t *testing.T) {
 	q, heavy, light, hello := newQueue(), frame(1, 1400), frame(2, 100), []byte{byte(wire.TypeHelloBack), 9, 9}
 	flood := func() {
