@@ -55,7 +55,7 @@ type ClientConfig struct {
 	// Pass is a joiner's.
 	Pass []byte
 	// Apply takes an update from the server, which is not to be trusted. On
-	// the host it may have diverged. It is not called while Roster returns nil.
+	// an admin it may have diverged. It is not called while Roster returns nil.
 	//
 	// Deprecated: only a node has a roster. Join a session with package member.
 	Apply func(roster.Update) error

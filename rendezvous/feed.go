@@ -129,7 +129,7 @@ func (r *registration) adminsToTell() (ids [][]byte) {
 }
 
 // tell sends what the node lacks of e. A node without a roster gets its first
-// from the host, never from here.
+// from an admin, never from here.
 func (r *registration) tell(e *cachedRoster) error {
 	if !r.holder || r.head.Covers(e.Head()) {
 		return nil

@@ -244,13 +244,18 @@ func (c *carrier) hello(cookie wire.MAC) wire.Hello {
 }
 
 // say returns the answer to h, or the zero HelloBack.
-func (c *carrier) say(h wire.Hello) (back wire.HelloBack) {
+func (c *carrier) say(h wire.Hello) wire.HelloBack {
 	c.write(h.Marshal())
-	select {
-	case back = <-c.backs:
-	case <-time.After(200 * time.Millisecond):
+	for late := time.After(200 * time.Millisecond); ; {
+		select {
+		case back := <-c.backs:
+			if back.Nonce == h.Nonce {
+				return back
+			}
+		case <-late:
+			return wire.HelloBack{}
+		}
 	}
-	return back
 }
 
 // bind fetches a cookie and uses it.

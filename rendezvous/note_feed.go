@@ -39,6 +39,9 @@ func (f *noteFeed) push() int {
 	}
 	d := &draft{slices.Clip(f.preface)}
 	f.out, f.progress = d, f.acknowledged
+	if n := len(f.unanswered); n > 0 && f.unanswered[n-1].info != f.info {
+		f.info = nil // the node may have either, so it is told afresh
+	}
 	err := f.report(f.participant)
 	if err != nil {
 		err = f.end(err)

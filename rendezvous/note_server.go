@@ -7,6 +7,7 @@ import (
 
 	"golang.zx2c4.com/wireguard/replay"
 
+	"tunneld/identity"
 	"tunneld/internal/base/tally"
 	"tunneld/internal/wire/pb"
 )
@@ -22,6 +23,7 @@ type mailbox struct {
 	next        *pb.NodeNote // the latest registration, until it is taken up
 	latest      uint64       // its counter
 	registering bool
+	awaited     identity.Session // the last whose refill it has waited for
 }
 
 func (s *Server) receiveNote(datagram []byte, from route) {
@@ -61,7 +63,7 @@ func (s *Server) takeNote(b *binding, note *pb.NodeNote) (feed *noteFeed, fresh 
 	if b.boot.binding != b || !b.notes.seen.ValidateCounter(note.Counter, ^uint64(0)) {
 		return nil, false
 	}
-	if note.Goodbye {
+	if note.Goodbye && note.Counter > b.notes.latest { // else a later Client has the binding
 		s.bindings.end(b)
 	}
 	if feed = b.notes.feed; feed == nil || feed.exchange != note.Exchange {

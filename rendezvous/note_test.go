@@ -207,6 +207,29 @@ func TestAnotherIsAskedWhenTheFirstUploaderVanishes(t *testing.T) {
 	})
 }
 
+func TestABindingWaitsForOneRefillAtATime(t *testing.T) {
+	byNotes(t, func(w *world) {
+		key := w.admit(identity.NewKey())
+		host, m := w.host(), w.member(key)
+		for range 3 {
+			id := identity.SessionOf(identity.NewKey().ID())
+			join := &pb.Registration{Session: id[:], Grant: w.server.token.grant(id), Head: encodeHead(w.roster)}
+			for _, p := range []*peer{host, m} {
+				request := &pb.RendezvousRequest{Kind: &pb.RendezvousRequest_JoinSession{JoinSession: join}}
+				p.write(p.notes.Load().out.seal(&pb.NodeNote{Counter: noteCounter.Add(1), Request: request}))
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+		waiting := 0
+		w.locked(func() {
+			for _, s := range w.server.sessions {
+				waiting += len(s.refill.waiting)
+			}
+		})
+		assert.Equal(w, 1, waiting)
+	})
+}
+
 func TestMembersThatMissedANewAdminReturnWithoutTakingTurns(t *testing.T) {
 	byNotes(t, func(w *world) {
 		keys := make([]identity.Key, 5)

@@ -37,7 +37,8 @@ func (r *registration) takeUpload(note *pb.NodeNote) error {
 	return errors.Join(errWaiting, err)
 }
 
-// awaitRefill reports whether the node must wait for another's upload, and if so keeps its note.
+// awaitRefill reports whether the node must wait for another's upload, and if so keeps
+// its note, in place of any that the binding had waiting in another session.
 func (r *registration) awaitRefill(note *pb.NodeNote) bool {
 	s, id := r.session, r.binding.node.id
 	busy := len(s.turn) > 0 || !s.merging.TryLock()
@@ -58,11 +59,14 @@ func (r *registration) awaitRefill(note *pb.NodeNote) bool {
 	if s.refill.waiting == nil {
 		s.refill.waiting = make(map[*binding]*pb.NodeNote)
 	}
-	s.refill.waiting[r.binding] = note
+	if earlier := r.server.sessions[r.binding.notes.awaited]; earlier != nil {
+		delete(earlier.refill.waiting, r.binding)
+	}
+	s.refill.waiting[r.binding], r.binding.notes.awaited = note, s.id
 	return true
 }
 
-// expire forgets the notes of bindings that have ended, so maxPending bounds the rest.
+// expire forgets the notes of bindings that have ended.
 func (f *refill) expire() {
 	for b := range f.waiting {
 		if b.ctx.Err() != nil {

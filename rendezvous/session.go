@@ -38,7 +38,7 @@ type session struct {
 }
 
 // A fork is a member's roster that has diverged from the server's. It is kept
-// for the host, which alone can merge the two.
+// for the admins, which alone can merge the two.
 type fork struct {
 	head   roster.Head
 	update roster.Update
