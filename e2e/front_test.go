@@ -20,7 +20,7 @@ import (
 	"tunneld/internal/testing/lab"
 )
 
-// nginxConfig is the one in docs/rendezvous.md, beside a site, and with no workers.
+// nginxConfig is the one in docs/servers.md, beside a site, and with no workers.
 const nginxConfig = `
 daemon off; master_process off; pid nginx.pid; events {}
 http {
