@@ -11,6 +11,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/quic-go/quic-go"
 
@@ -48,6 +49,8 @@ type Config struct {
 	// Reaches reports whether the path to peer answers. Only then is a link that
 	// does not answer taken to be stuck. Nil reaches nobody.
 	Reaches func(peer identity.ID) bool
+	// RoundTrip returns that of the path to a peer, or 0. It may be nil.
+	RoundTrip func(peer identity.ID) time.Duration
 	// Refused is called for each unicast packet from a Tunnel's device that its
 	// Router or Filter turns away. It may be nil.
 	Refused func()

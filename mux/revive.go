@@ -28,8 +28,10 @@ const (
 	// The latter is above QUIC's delay of acknowledgements, so each gets its own.
 	slowProbeGap  = 200 * time.Millisecond
 	quickProbeGap = 30 * time.Millisecond
-	// A path that is slow because it is full gets no more than probesPerTrip.
+	// A path gets no more than probesPerTrip. One that is slower than queuedTrip is
+	// full, and more than one would only keep it so.
 	probesPerTrip = 8
+	queuedTrip    = 300 * time.Millisecond
 	// A round of probes lasts minRound, or roundTrips if that is longer.
 	minRound   = 1500 * time.Millisecond
 	roundTrips = 4
@@ -44,6 +46,7 @@ func (m *Mux) Revive(id identity.ID) {
 			p.revived.Notify()
 		}
 	}
+	stale := m.staleAfter(id)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.peers[id]
@@ -52,7 +55,7 @@ func (m *Mux) Revive(id identity.ID) {
 	}
 	if l := p.current(); l != nil {
 		l.revive.Notify()
-	} else if p.dial != nil && time.Since(p.dial.began) > staleDial {
+	} else if p.dial != nil && time.Since(p.dial.began) > stale {
 		p.disconnect(endReset) // waiting calls to Open dial again
 	}
 }
@@ -64,7 +67,7 @@ func (m *Mux) watchDial(ctx context.Context, p *peer, d *dial) {
 	for task.Sleep(ctx, dialCheckGap) {
 		if now := p.tx.Load(); now != sent {
 			sent, since = now, time.Now()
-		} else if time.Since(since) >= staleDial && m.reaches(p.id) {
+		} else if time.Since(since) >= m.staleAfter(p.id) && m.reaches(p.id) {
 			d.end(endReset) // waiting calls to Open dial again
 		}
 	}
@@ -107,17 +110,24 @@ func (w *stallWatch) suspect() {
 // begin starts a round of probes.
 func (w *stallWatch) begin() {
 	stats := w.link.conn.ConnectionStats()
-	w.roundEnds, w.received = time.Now().Add(max(minRound, roundTrips*stats.SmoothedRTT)), stats.PacketsReceived
+	w.roundEnds, w.received = time.Now().Add(max(minRound, roundTrips*w.roundTrip())), stats.PacketsReceived
 	w.before = stats
 	w.probe(slowProbeGap)
 }
 
 func (w *stallWatch) probe(gap time.Duration) {
 	w.link.sendProbe(probeAsk)
-	w.next = time.After(max(gap, w.roundTrip()/probesPerTrip))
+	least := w.roundTrip()
+	if least < queuedTrip {
+		least /= probesPerTrip
+	}
+	w.next = time.After(max(gap, least))
 }
 
-func (w *stallWatch) roundTrip() time.Duration { return w.link.conn.ConnectionStats().SmoothedRTT }
+// roundTrip heeds the path too, since QUIC is slow to believe in a queue.
+func (w *stallWatch) roundTrip() time.Duration {
+	return max(w.link.conn.ConnectionStats().SmoothedRTT, w.link.mux.roundTrip(w.link.peer.id))
+}
 
 // echoed takes an echo. Only an acknowledgement ends QUIC's back-off, and that may
 // have been lost in a packet of its own. One that came has timed a round trip.
@@ -166,6 +176,18 @@ func (w *stallWatch) step() bool {
 }
 
 func (m *Mux) reaches(id identity.ID) bool { return m.cfg.Reaches != nil && m.cfg.Reaches(id) }
+
+func (m *Mux) roundTrip(id identity.ID) time.Duration {
+	if m.cfg.RoundTrip == nil {
+		return 0
+	}
+	return m.cfg.RoundTrip(id)
+}
+
+// staleAfter is staleDial, unless the path is so slow that a dial would never finish in that time.
+func (m *Mux) staleAfter(id identity.ID) time.Duration {
+	return max(staleDial, roundTrips*m.roundTrip(id))
+}
 
 // streamUse reports whether a stream is waiting to start, and whether one has
 // started whose user would miss it.

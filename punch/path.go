@@ -276,7 +276,7 @@ func (m *machine) stepPaths(p *peer, a *alarm) {
 			pa.pinged = m.now
 			pa.tries--
 			pa.tried++
-			gap := max(retryGap, pa.rtt/4)
+			gap := max(retryGap, pa.rtt/4, p.roundTrip()/2)
 			if pa.direct() && pa.tried < promotion && !pa.proven() {
 				gap = burstGap
 			} else if pa == p.current && m.now < p.check.volleyEnds {

@@ -81,6 +81,7 @@ func Open(cfg Config) (t *Transport, err error) {
 		Level:      uint32(roster.MaxLevel),
 		CheckLevel: t.Levels.check,
 		Reaches:    func(peer identity.ID) bool { return Works(t.Socket.Path(peer)) },
+		RoundTrip:  func(peer identity.ID) time.Duration { return t.Socket.Path(peer).RTT },
 		Refused:    func() { t.Socket.Recheck() }, // our roster may be behind
 		Counters:   cfg.Counters,
 		Log:        cfg.Log,

@@ -4,7 +4,9 @@ package lab
 
 import (
 	"bytes"
+	"runtime"
 	"strconv"
+	"syscall"
 	"time"
 
 	"tunneld/tun"
@@ -41,6 +43,7 @@ func (l *Lab) startDelayLine(delay time.Duration) {
 	queue := make(chan delayed, delayQueue)
 	go func() {
 		defer close(queue)
+		runFirst()
 		buffers, sizes := [][]byte{make([]byte, delayMTU)}, []int{0}
 		for {
 			if _, err := line.Read(buffers, sizes, 0); err != nil {
@@ -50,11 +53,19 @@ func (l *Lab) startDelayLine(delay time.Duration) {
 		}
 	}()
 	go func() {
+		runFirst()
 		for next := range queue {
 			time.Sleep(time.Until(next.due))
 			_, _ = line.Write([][]byte{next.packet}, 0) // networks lose packets
 		}
 	}()
+}
+
+// runFirst puts the goroutine's thread ahead of the lab's machines, if the system lets it. With
+// no more CPU than one of them, the line would be a bottleneck with seconds of queue.
+func runFirst() {
+	runtime.LockOSThread() // the thread ends with the goroutine
+	_ = syscall.Setpriority(syscall.PRIO_PROCESS, syscall.Gettid(), -20)
 }
 
 // delayFrom sends what a site sends through the delay line.
