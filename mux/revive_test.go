@@ -61,6 +61,19 @@ func TestADialBeginsAgainAfterLossThatItsPathOutlives(t *testing.T) {
 	})
 }
 
+func TestADialOutwaitsAQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newTestNet(t)
+		a, b := n.pair(func(c *Config) { c.RoundTrip = func(identity.ID) time.Duration { return staleDial } })
+		n.setLoss(1)
+		_, before, _ := a.linkOrDial(b.self)
+		time.Sleep(2 * staleDial)
+		a.Revive(b.self)
+		_, after, _ := a.linkOrDial(b.self)
+		assert.Same(t, before, after)
+	})
+}
+
 func reachesWhileUp(n *testNet) func(*Config) {
 	return func(c *Config) {
 		c.Reaches = func(identity.ID) bool {

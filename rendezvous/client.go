@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/netip"
 	"sync"
@@ -93,6 +94,7 @@ type Client struct {
 	done      chan struct{}
 	close     func() error
 	level     atomic.Uint32
+	presence  atomic.Pointer[map[identity.ID]Presence] // a long list, while it is recent
 
 	mu    sync.Mutex
 	state state
@@ -220,8 +222,12 @@ func (c *Client) Locate(ctx context.Context, peer identity.ID) (Location, error)
 }
 
 // Presence lists the members that the server has seen since it started. It
-// fails at once if the node is not registered.
+// fails at once if the node is not registered. A long list is reused for as long as the
+// server would make the node wait for the next: two seconds for 10,000 members.
 func (c *Client) Presence(ctx context.Context) (map[identity.ID]Presence, error) {
+	if recent := c.presence.Load(); recent != nil && c.Err() == nil {
+		return maps.Clone(*recent), nil
+	}
 	reply, err := c.ask(ctx, &pb.RendezvousRequest{Kind: &pb.RendezvousRequest_Presence{Presence: &pb.PresenceRequest{}}})
 	if err != nil {
 		return nil, err
@@ -232,6 +238,10 @@ func (c *Client) Presence(ctx context.Context) (map[identity.ID]Presence, error)
 			silent := time.Duration(uint32(entry.SilentSeconds)) * time.Second
 			seen[id] = Presence{Online: entry.Online, LastSeen: now.Add(-silent), Cloned: entry.Cloned}
 		}
+	}
+	if len(seen) >= longPresence {
+		c.presence.Store(new(maps.Clone(seen)))
+		time.AfterFunc(time.Duration(presenceCost(len(seen)))*time.Second/time.Duration(requestPace.rate), func() { c.presence.Store(nil) })
 	}
 	return seen, nil
 }

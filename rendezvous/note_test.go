@@ -172,6 +172,28 @@ func TestALongPresenceListComesByQUIC(t *testing.T) {
 	})
 }
 
+func TestAskingOftenWhoIsInALargeSessionIsNotHeldUp(t *testing.T) {
+	byNotes(t, func(w *world) {
+		key := w.admit(identity.NewKey())
+		host := w.host()
+		w.locked(func() {
+			for n := range 10_000 {
+				w.server.sessions[w.session].departed[numbered(n)] = time.Now()
+			}
+		})
+		w.presence(host)
+		began := time.Now()
+		for range 10 {
+			w.presence(host)
+		}
+		assert.Zero(w, time.Since(began))
+
+		w.member(key)
+		time.Sleep(2 * time.Second)
+		assert.True(w, w.presence(host)[key.ID()].Online)
+	})
+}
+
 func TestOneOfACrowdDialsARestartedServer(t *testing.T) {
 	byNotes(t, func(w *world) {
 		keys := make([]identity.Key, 20)

@@ -15,8 +15,13 @@ import (
 	"tunneld/internal/wire/pb"
 )
 
-// entriesPerRequest is how many entries of a presence list count as one request.
-const entriesPerRequest = 100
+const (
+	entriesPerRequest = 100
+	longPresence      = 10 * entriesPerRequest
+)
+
+// presenceCost is how many requests a presence list counts as.
+func presenceCost(entries int) int { return min(entries/entriesPerRequest, requestPace.burst) }
 
 // bindingAt returns the binding behind a virtual address, or nil. A node that
 // is seen trying to register keeps its binding, however busy the server is.
@@ -130,7 +135,7 @@ func (s *Server) answer(b *binding, request *pb.RendezvousRequest, w io.Writer, 
 		if err != nil {
 			return err
 		}
-		b.requests.ReserveN(time.Now(), min(len(list.Entries)/entriesPerRequest, requestPace.burst))
+		b.requests.ReserveN(time.Now(), presenceCost(len(list.Entries)))
 		return writeMessage(w, &pb.RendezvousReply{Kind: &pb.RendezvousReply_Presence{Presence: list}})
 	}
 	return errBadRequest
