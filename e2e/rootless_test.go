@@ -184,7 +184,11 @@ func TestARouterWithoutRoot(t *testing.T) {
 	conn, err := a.Dial(netip.AddrPortFrom(officeAddr, echoPort))
 	require.NoError(t, err)
 	defer conn.Close()
+	a.Nft("table inet test { chain out { type filter hook output priority 0; tcp flags == ack drop; }; }")
+	halfOpen, err := a.Dial(netip.AddrPortFrom(officeAddr, echoPort))
+	require.NoError(t, err)
+	defer halfOpen.Close()
 	tunneld("routes", "withdraw", officeLAN).Must()
-	l.Await("the connection to the LAN to end", func() bool { return gate.Run("ss", "-Htn", "dst", officeAddr.String(), "dport", "7000") == "" })
+	l.Await("the connections to the LAN to end", func() bool { return gate.Run("ss", "-Htn", "dst", officeAddr.String(), "dport", "7000") == "" })
 	assert.Equal(t, before, gate.NetworkState())
 }

@@ -23,7 +23,7 @@ func (s *Stack) accept(d *device, request *tcp.ForwarderRequest) {
 	deliver := s.Listener(addrPort(id.LocalAddress, id.LocalPort))
 	if deliver == nil {
 		s.acceptExposed(d, request, greeted)
-	} else if peer := d.answer(request); peer != nil {
+	} else if peer := d.answer(d.ctx, request); peer != nil {
 		if err := deliver(peer); err != nil {
 			splice.Abort(peer, err)
 		}
@@ -44,7 +44,7 @@ func (s *Stack) acceptExposed(d *device, request *tcp.ForwarderRequest, greeted 
 		request.Complete(true)
 		return
 	}
-	peer := d.answer(request)
+	peer := d.answer(d.ctx, request)
 	greeted()
 	if peer == nil {
 		splice.Abort(local, net.ErrClosed)
@@ -54,10 +54,10 @@ func (s *Stack) acceptExposed(d *device, request *tcp.ForwarderRequest, greeted 
 	_ = splice.Join(peer, local.(splice.Conn)) // which tells both ends
 }
 
-// answer completes the handshake, or returns nil.
-func (d *device) answer(request *tcp.ForwarderRequest) *conn {
+// answer completes the handshake, or returns nil. It gives up when ctx ends.
+func (d *device) answer(ctx context.Context, request *tcp.ForwarderRequest) *conn {
 	id, queue := request.ID(), new(waiter.Queue)
-	unwatch := context.AfterFunc(d.ctx, func() { queue.Notify(waiter.WritableEvents) }) // which ends the handshake
+	unwatch := context.AfterFunc(ctx, func() { queue.Notify(waiter.WritableEvents) }) // which ends the handshake
 	endpoint, failure := request.CreateEndpoint(queue)
 	unwatch()
 	request.Complete(failure != nil)

@@ -97,7 +97,7 @@ func (t *transit) acceptTCP(request *tcp.ForwarderRequest) {
 		request.Complete(!isTimeout(err))
 		return
 	}
-	peer := t.device.answer(request)
+	peer := t.device.answer(way.ctx, request)
 	greeted()
 	if peer == nil {
 		splice.Abort(far, net.ErrClosed)
