@@ -19,6 +19,7 @@ import (
 	"tunneld/internal/session/ledger"
 	"tunneld/internal/session/roster"
 	"tunneld/internal/session/store"
+	"tunneld/punch"
 )
 
 // Timeout bounds what a status asks of the network, all together.
@@ -46,6 +47,7 @@ func (o *Observer) Status(ctx context.Context) api.Status {
 	report.State = api.StateUp
 	o.reportServers(ctx, &report)
 	o.reportRollCall(ctx, &report)
+	o.awaitFirstPaths(ctx, report.Peers)
 	o.reportPaths(&report)
 	o.reportClones(&report)
 	return report
@@ -113,6 +115,21 @@ func (o *Observer) reportRollCall(ctx context.Context, report *api.Status) {
 	for i := range report.Peers {
 		peer := &report.Peers[i]
 		peer.Online = peer.Online || online[peer.ID]
+	}
+}
+
+// awaitFirstPaths keeps a node that has just come up from calling a peer unreachable
+// before its greeting could have been answered.
+func (o *Observer) awaitFirstPaths(ctx context.Context, peers []api.Peer) {
+	if !slices.ContainsFunc(o.ownServers(), func(s *servers.Server) bool { return time.Since(s.Dialled) < servers.StartGrace }) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, Timeout/2)
+	defer cancel()
+	for _, peer := range peers {
+		if peer.Online && o.Transport.Path(peer.ID).Kind == punch.Unreachable {
+			_, _ = o.Transport.Socket.Ping(ctx, peer.ID) // its path then says how that went
+		}
 	}
 }
 
