@@ -28,8 +28,8 @@ const (
 	// The latter is above QUIC's delay of acknowledgements, so each gets its own.
 	slowProbeGap  = 200 * time.Millisecond
 	quickProbeGap = 30 * time.Millisecond
-	// A path gets no more than probesPerTrip. One that is slower than queuedTrip is
-	// full, and more than one would only keep it so.
+	// A path gets no more than probesPerTrip. One with over queuedTrip of queue gets one,
+	// since more would only keep it full.
 	probesPerTrip = 8
 	queuedTrip    = 300 * time.Millisecond
 	// A round of probes lasts minRound, or roundTrips if that is longer.
@@ -118,7 +118,7 @@ func (w *stallWatch) begin() {
 func (w *stallWatch) probe(gap time.Duration) {
 	w.link.sendProbe(probeAsk)
 	least := w.roundTrip()
-	if least < queuedTrip {
+	if least-w.link.conn.ConnectionStats().MinRTT < queuedTrip {
 		least /= probesPerTrip
 	}
 	w.next = time.After(max(gap, least))

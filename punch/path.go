@@ -276,7 +276,10 @@ func (m *machine) stepPaths(p *peer, a *alarm) {
 			pa.pinged = m.now
 			pa.tries--
 			pa.tried++
-			gap := max(retryGap, pa.rtt/4, p.roundTrip()/2)
+			gap := max(retryGap, pa.rtt/4)
+			if p.current.proven() { // there is no hurry, and a peer that is behind answers late on every path
+				gap = max(gap, p.current.rtt/2)
+			}
 			if pa.direct() && pa.tried < promotion && !pa.proven() {
 				gap = burstGap
 			} else if pa == p.current && m.now < p.check.volleyEnds {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/quic-go/quic-go"
+	"golang.org/x/time/rate"
 
 	"tunneld/identity"
 	"tunneld/internal/base/task"
@@ -94,7 +95,8 @@ type Client struct {
 	done      chan struct{}
 	close     func() error
 	level     atomic.Uint32
-	presence  atomic.Pointer[map[identity.ID]Presence] // a long list, while it is recent
+	presence  atomic.Pointer[map[identity.ID]Presence] // the last list, while the server would hold the next back
+	listPace  *rate.Limiter                            // follows what the server charges for them
 
 	mu    sync.Mutex
 	state state
@@ -114,6 +116,7 @@ func Dial(config ClientConfig) *Client {
 	config.Log = orDiscard(config.Log).With("server", config.Server.ID.Short())
 	ctx, stop := context.WithCancel(context.Background())
 	c := &Client{
+		listPace:  requestPace.limiter(),
 		config:    config,
 		published: task.NewSignal(),
 		stop:      stop,
@@ -222,8 +225,8 @@ func (c *Client) Locate(ctx context.Context, peer identity.ID) (Location, error)
 }
 
 // Presence lists the members that the server has seen since it started. It
-// fails at once if the node is not registered. A long list is reused for as long as the
-// server would make the node wait for the next: two seconds for 10,000 members.
+// fails at once if the node is not registered. A node that has asked for long lists so often
+// that the server would make it wait gets the last one again.
 func (c *Client) Presence(ctx context.Context) (map[identity.ID]Presence, error) {
 	if recent := c.presence.Load(); recent != nil && c.Err() == nil {
 		return maps.Clone(*recent), nil
@@ -239,9 +242,9 @@ func (c *Client) Presence(ctx context.Context) (map[identity.ID]Presence, error)
 			seen[id] = Presence{Online: entry.Online, LastSeen: now.Add(-silent), Cloned: entry.Cloned}
 		}
 	}
-	if len(seen) >= longPresence {
+	if wait := c.listPace.ReserveN(now, presenceCost(len(seen))).DelayFrom(now); wait > 0 {
 		c.presence.Store(new(maps.Clone(seen)))
-		time.AfterFunc(time.Duration(presenceCost(len(seen)))*time.Second/time.Duration(requestPace.rate), func() { c.presence.Store(nil) })
+		time.AfterFunc(wait, func() { c.presence.Store(nil) })
 	}
 	return seen, nil
 }

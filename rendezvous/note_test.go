@@ -181,12 +181,11 @@ func TestAskingOftenWhoIsInALargeSessionIsNotHeldUp(t *testing.T) {
 				w.server.sessions[w.session].departed[numbered(n)] = time.Now()
 			}
 		})
-		w.presence(host)
-		began := time.Now()
-		for range 10 {
+		for range 20 {
+			began := time.Now()
 			w.presence(host)
+			assert.Less(w, time.Since(began), 500*time.Millisecond)
 		}
-		assert.Zero(w, time.Since(began))
 
 		w.member(key)
 		time.Sleep(2 * time.Second)

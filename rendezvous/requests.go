@@ -15,10 +15,7 @@ import (
 	"tunneld/internal/wire/pb"
 )
 
-const (
-	entriesPerRequest = 100
-	longPresence      = 10 * entriesPerRequest
-)
+const entriesPerRequest = 100
 
 // presenceCost is how many requests a presence list counts as.
 func presenceCost(entries int) int { return min(entries/entriesPerRequest, requestPace.burst) }

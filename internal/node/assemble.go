@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
 
 	wgtun "golang.zx2c4.com/wireguard/tun"
 
@@ -80,7 +81,7 @@ func (n *Node) assemble() error {
 	add(n, alerts.Alerts{Roster: view})
 	add(n, people.Notices{Roster: view})
 	n.Observer = &status.Observer{Config: status.Config{
-		Roster: view, Transport: t, Online: finder.Online, Superseded: view.Superseded,
+		Roster: view, Transport: t, Started: time.Now(), Online: finder.Online, Superseded: view.Superseded,
 		Limits: func(m roster.Member) string { return cmp.Or(software.Limits(m), n.Access.Limits(m)) },
 	}}
 	n.Relays = add(n, relays.Start(relays.Config{

@@ -80,7 +80,7 @@ func TestAServerLosesNothingOfMembersThatTurnToTCP(t *testing.T) {
 		host := w.machine("host", simnet.Public).mustHost(store.Hosting{ListenTCP: ":443"})
 		members := w.mesh(host, 3, simnet.Random)
 		members.talk(time.Second, 2*time.Second)
-		drops := &host.Node.cfg.Meter.Counters.Drops[tally.UnboundSender]
+		drops := &host.Node.cfg.Meter.Drops[tally.UnboundSender]
 		before := drops.Load()
 
 		w.net.SetDrop(func(d simnet.Datagram) bool { return wire.Type(d.Payload[0]) == wire.TypeHelloBack })

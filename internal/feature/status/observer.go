@@ -29,6 +29,7 @@ const Timeout = time.Second
 type Config struct {
 	Roster    ledger.View
 	Transport *transport.Transport
+	Started   time.Time
 	// Online asks the host of a session without servers; see [serverless.Finder.Online].
 	Online     func(context.Context) (map[identity.ID]bool, error)
 	Superseded func() *store.Supersession
@@ -121,7 +122,7 @@ func (o *Observer) reportRollCall(ctx context.Context, report *api.Status) {
 // awaitFirstPaths keeps a node that has just come up from calling a peer unreachable
 // before its greeting could have been answered.
 func (o *Observer) awaitFirstPaths(ctx context.Context, peers []api.Peer) {
-	if !slices.ContainsFunc(o.ownServers(), func(s *servers.Server) bool { return time.Since(s.Dialled) < servers.StartGrace }) {
+	if time.Since(o.Started) > servers.StartGrace {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, Timeout/2)

@@ -97,16 +97,14 @@ func (t *transit) acceptTCP(request *tcp.ForwarderRequest) {
 		request.Complete(!isTimeout(err))
 		return
 	}
+	defer context.AfterFunc(way.ctx, func() { splice.Abort(far, net.ErrClosed) })()
 	peer := t.device.answer(way.ctx, request)
 	greeted()
 	if peer == nil {
 		splice.Abort(far, net.ErrClosed)
 		return
 	}
-	defer context.AfterFunc(way.ctx, func() {
-		splice.Abort(peer, net.ErrClosed)
-		splice.Abort(far, net.ErrClosed)
-	})()
+	defer context.AfterFunc(way.ctx, func() { splice.Abort(peer, net.ErrClosed) })()
 	_ = splice.Join(peer, far.(splice.Conn)) // which tells both ends
 }
 
