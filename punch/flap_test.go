@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"testing"
+	"testing/cryptotest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -76,6 +77,7 @@ func TestABadLinkDoesNotMakeAPathFlap(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range *seeds {
+				cryptotest.SetGlobalRandom(t, seed) // with enough bad luck, any loss looks like a cut
 				simulate(t, seed, func(w *world) {
 					var moves atomic.Int32
 					a, b := w.node(w.Host("a", simnet.Home), countMoves(&moves)), w.node(w.Host("b", simnet.Home), countMoves(&moves))

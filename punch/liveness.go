@@ -71,7 +71,7 @@ func (m *machine) doubt(p *peer, patience time.Duration) {
 		return
 	}
 	rtt := max(p.current.rtt, p.current.lastRTT)
-	wait := max(patience, 3*rtt)
+	wait := max(patience+2*(rtt-p.current.baseRTT), 3*rtt) // a queue that has begun may go on growing
 	if p.check.deadAt == 0 || m.now+wait < p.check.deadAt {
 		p.check.deadAt, p.check.tryOthersAt = m.now+wait, m.now+min(wait/2, rtt+max(rtt/4, lateMargin))
 	}
