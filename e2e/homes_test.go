@@ -148,25 +148,25 @@ func TestHomesUnderOtherPrefixes(t *testing.T) {
 		}
 	}
 	east.Tunneld("routes", "offer", homeLAN).Must()
-	offer(east, "10.77.1.0/24", "fd77:1::/64")
-	offer(west, "10.77.2.0/24", "fd77:2::/64")
+	offer(east, "10.177.1.0/24", "fd77:1::/64")
+	offer(west, "10.177.2.0/24", "fd77:2::/64")
 	assert.False(t, routeVia(admin, homeLAN, east.Node).Offered, "the earlier offer stays")
 	west.Restart()
-	for at, h := range map[string]home{"10.77.1.10": east, "fd77:1::10": east, "10.77.2.10": west, "fd77:2::10": west} {
+	for at, h := range map[string]home{"10.177.1.10": east, "fd77:1::10": east, "10.177.2.10": west, "fd77:2::10": west} {
 		admin.AwaitPing(addr(at))
 		assert.Contains(t, []string{"192.168.1.11", "fd11::11"}, seenFrom(t, admin.Host, h.web, addr(at)).String())
 		assertPortClosed(t, admin.Host, addr(at))
 	}
-	east.AwaitPing(addr("10.77.2.11"))
-	assert.False(t, admin.Ping(addr("10.77.1.12")))
+	east.AwaitPing(addr("10.177.2.11"))
+	assert.False(t, admin.Ping(addr("10.177.1.12")))
 
-	offer(east, "10.77.1.0/24", "fd77:1::/64", "--no-nat")
-	offer(west, "10.77.2.0/24", "fd77:2::/64", "--no-nat")
+	offer(east, "10.177.1.0/24", "fd77:1::/64", "--no-nat")
+	offer(west, "10.177.2.0/24", "fd77:2::/64", "--no-nat")
 	for _, h := range []home{east, west} {
 		h.nas.IP("route add 10.0.0.0/8 via %s\nroute add fd77::/16 via fd11::11 src fd11::10", h.Addr)
 	}
-	assert.Equal(t, admin.Self.IPv4, seenFrom(t, admin.Host, west.web, addr("10.77.2.10")))
-	for from, to := range map[string]string{"10.77.1.10": "10.77.2.10", "fd77:1::10": "fd77:2::10"} {
+	assert.Equal(t, admin.Self.IPv4, seenFrom(t, admin.Host, west.web, addr("10.177.2.10")))
+	for from, to := range map[string]string{"10.177.1.10": "10.177.2.10", "fd77:1::10": "fd77:2::10"} {
 		east.nas.AwaitPing(addr(to))
 		assert.Equal(t, addr(from), seenFrom(t, east.nas, west.web, addr(to)))
 		assertPortClosed(t, east.nas, addr(to))
@@ -174,15 +174,15 @@ func TestHomesUnderOtherPrefixes(t *testing.T) {
 
 	members := netip.PrefixFrom(admin.Self.IPv4, 24).Masked().String()
 	for shown, want := range map[string]string{
-		"10.77.0.0/16": "differ in length", "fd77::/24": "IP versions", homeLAN: "the subnet itself", members: "session's own range",
+		"10.177.0.0/16": "differ in length", "fd77::/24": "IP versions", homeLAN: "the subnet itself", members: "session's own range",
 	} {
 		assertRefused(t, east.Tunneld("routes", "offer", homeLAN, "--as", shown), want)
 	}
-	assertRefused(t, east.Tunneld("routes", "offer", officeLAN, "--as", "10.77.1.0/24"), "already stands for")
-	assertRefused(t, east.Tunneld("routes", "offer", "10.77.0.0/16"), "overlap")
+	assertRefused(t, east.Tunneld("routes", "offer", officeLAN, "--as", "10.177.1.0/24"), "already stands for")
+	assertRefused(t, east.Tunneld("routes", "offer", "10.177.0.0/16"), "overlap")
 	east.Tunneld("routes", "withdraw", homeLAN).Must()
-	assert.False(t, admin.Ping(addr("10.77.1.10")))
-	assert.NotContains(t, east.Run("nft", "list", "ruleset"), "10.77.1.0")
+	assert.False(t, admin.Ping(addr("10.177.1.10")))
+	assert.NotContains(t, east.Run("nft", "list", "ruleset"), "10.177.1.0")
 }
 
 func TestExitsThatThePolicyApproves(t *testing.T) {

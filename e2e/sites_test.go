@@ -142,13 +142,13 @@ func TestSiteToSite(t *testing.T) {
 	})
 
 	// Under another prefix, the branch still sees who calls.
-	const shown = "10.77.1.0/24"
+	const shown = "10.177.1.0/24"
 	setPolicy(t, o.Lab, host, allowRule(officeLAN, shown, "tcp:80")+allowRule(shown, officeLAN, "tcp:80"), o.gate, west)
 	west.Tunneld("routes", "offer", branchLAN, "--as", shown, "--no-nat").Must()
 	host.Tunneld("routes", "approve", west.Name, shown).Must()
 	o.awaitSite(west, shown, o.gate)
 	addReturnRoutes(o.gate, o.printer)
-	shownAddr := netip.MustParseAddr("10.77.1.9")
+	shownAddr := netip.MustParseAddr("10.177.1.9")
 	assert.Equal(t, officeAddr, seenFrom(t, o.printer, atPC, shownAddr))
 	assert.Equal(t, shownAddr, seenFrom(t, pc, atPrinter, officeAddr))
 
