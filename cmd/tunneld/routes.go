@@ -73,7 +73,7 @@ With --as, members reach the subnet under another prefix of the same length, and
 that is the one to approve. It tells apart two LANs that have the same addresses.`,
 		Example: `  sudo tunneld routes offer 192.168.1.0/24 fd12:3456::/64
   sudo tunneld routes offer 192.168.50.0/24 --no-nat
-  sudo tunneld routes offer 192.168.1.0/24 --as 10.77.1.0/24
+  sudo tunneld routes offer 192.168.1.0/24 --as 10.177.1.0/24
   sudo tunneld routes offer exit`,
 	})
 	cmd.Flags().BoolVar(&req.NoNAT, "no-nat", false, "keep source addresses, and let the subnet open connections")
@@ -88,7 +88,7 @@ that is the one to approve. It tells apart two LANs that have the same addresses
 func parseAlias(text string) (netip.Prefix, error) {
 	as, err := api.ParseDestination(text)
 	if as.Exit {
-		err = errors.New("it takes a network such as 10.77.1.0/24")
+		err = errors.New("it takes a network such as 10.177.1.0/24")
 	}
 	return as.Network, err
 }
