@@ -161,7 +161,7 @@ func (m *machine) needsStream(s *server) bool {
 		return true
 	}
 	for _, p := range m.peers {
-		if m.inUse(p) && (!p.current.proven() || !p.current.direct()) {
+		if m.inUse(p) && !p.goesDirect() {
 			return true
 		}
 	}
@@ -325,8 +325,7 @@ func (m *machine) bind(s *server, l *line, binding uint64) {
 	if news {
 		m.retryRelays()
 		for _, p := range m.peers {
-			m.wake(p)
-			p.search = search{}
+			m.searchAfresh(p)
 		}
 	}
 }

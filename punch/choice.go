@@ -105,7 +105,7 @@ func (m *machine) onSynAck(p *peer, r route, stamp instant) {
 
 // fail marks the current path as dead.
 func (m *machine) fail(p *peer) {
-	if p.current.direct() && p.current.proven() && m.now-p.adopted > settled {
+	if p.goesDirect() && m.now-p.adopted > settled {
 		p.rounds.startOver()
 	}
 	p.current.replies, p.current.tries, p.current.failed = nil, 0, m.now

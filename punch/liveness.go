@@ -132,6 +132,12 @@ func (m *machine) outrun(p *peer, a *alarm) bool {
 	})
 }
 
+// searchAfresh ends the back-off of the search for p.
+func (m *machine) searchAfresh(p *peer) {
+	m.wake(p)
+	p.search = search{}
+}
+
 func (m *machine) stepSearch(p *peer, a *alarm) {
 	if p.current.proven() || !m.active(p) || m.bestPath(p) != nil || !a.due(p.search.next) {
 		return

@@ -6,7 +6,7 @@ import "tunneld/internal/base/tally"
 func (m *machine) countRound(p *peer, r *round) {
 	result := tally.Abandoned
 	switch {
-	case p.current.direct() && p.current.proven():
+	case p.goesDirect():
 		result = tally.Punched
 	case r.firing() && m.now >= r.ends:
 		result = tally.Missed

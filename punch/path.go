@@ -199,8 +199,7 @@ func (m *machine) dropPathsBy(r route) {
 	for _, p := range m.peers {
 		if pa := p.find(r); pa != nil {
 			m.dropPath(pa)
-			m.wake(p)
-			p.search = search{}
+			m.searchAfresh(p)
 		}
 	}
 }

@@ -120,6 +120,9 @@ func (m *machine) inUse(p *peer) bool { return m.holds[p.id] > 0 || m.now < p.wa
 // active reports whether we use p, if only as a relay. Only then do we speak to it unasked.
 func (m *machine) active(p *peer) bool { return m.inUse(p) || m.now < m.enlistedUntil(p) }
 
+// goesDirect reports whether p's traffic takes a direct path that works.
+func (p *peer) goesDirect() bool { return p.current.direct() && p.current.proven() }
+
 func (p *peer) uses(pa *path) bool { return pa == p.current || pa == p.syn.path }
 
 // want puts p to use for a while.

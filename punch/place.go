@@ -42,8 +42,7 @@ func (m *machine) networkChanged(local []netip.AddrPort) {
 			m.fail(p)
 		}
 		if m.active(p) {
-			m.wake(p)
-			p.search = search{}
+			m.searchAfresh(p)
 			m.doubt(p, patienceAfterMove)
 		}
 	}
@@ -73,7 +72,7 @@ func (m *machine) candidatesChanged() {
 func (m *machine) udpReturned(at netip.AddrPort) {
 	for _, p := range m.peers {
 		switch rs := &p.rounds; {
-		case p.current.direct() && p.current.proven():
+		case p.goesDirect():
 		case rs.running != nil && !rs.running.firing() && slices.Contains(rs.running.addrs, at):
 			rs.misses, rs.obstacle = 0, stillTrying
 		default:

@@ -94,8 +94,7 @@ func (m *machine) relayAt(h hop) route {
 func (m *machine) enlist(r *relayMember) {
 	p := m.addPeer(r.id, r.key)
 	if !m.active(p) {
-		m.wake(p)
-		p.search = search{}
+		m.searchAfresh(p)
 	}
 	r.until = m.now + enlistLife
 }
@@ -110,7 +109,7 @@ func (m *machine) enlistedUntil(p *peer) instant {
 // trackRelay has the paths that lead through p follow our own path to it.
 func (m *machine) trackRelay(p *peer) {
 	r, at := m.relayNamed(p.id), hop{}
-	if p.current.direct() && p.current.proven() {
+	if p.goesDirect() {
 		at = p.current.hop
 	}
 	if r == nil || r.at == at {
@@ -130,7 +129,7 @@ func (m *machine) trackRelay(p *peer) {
 // stepDetour tries every relay, for as long as p is in use and has no direct path.
 func (m *machine) stepDetour(p *peer, a *alarm) {
 	d := &p.detour
-	if len(m.relays) == 0 || !m.inUse(p) || p.current.direct() && p.current.proven() {
+	if len(m.relays) == 0 || !m.inUse(p) || p.goesDirect() {
 		*d = search{}
 		return
 	}

@@ -69,7 +69,7 @@ func (m *machine) report(p *peer, port uint16) Path {
 		return Path{}
 	}
 	pa := p.current
-	if _, leads := m.wayTo(p); !pa.proven() || !leads && pa.member != nil {
+	if !pa.proven() || pa.member != nil && !pa.member.reached() {
 		return Path{Kind: Unreachable, Reason: m.whyUnreachable(p)}
 	}
 	out := Path{Kind: Direct, Endpoint: pa.addr.String(), RTT: pa.rtt, Cloned: m.cloned(p)}

@@ -110,7 +110,7 @@ func (m *machine) stepRound(p *peer, r *round, a *alarm) bool {
 	if m.inVain(p, r, a) {
 		r.ends = m.now
 	}
-	won := r.hard && p.current.direct() && p.current.proven() && p.syn.path == nil
+	won := r.hard && p.goesDirect() && p.syn.path == nil
 	calledOff := r.declined() && r.firing()
 	return !won && !calledOff && !a.due(r.ends)
 }

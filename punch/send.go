@@ -84,12 +84,7 @@ func (s *Socket) write(w way, datagrams [][]byte) {
 
 // count adds datagrams to the peer's own figure, and to a total.
 func (f *flow) count(total *tally.Flow, datagrams [][]byte) {
-	bytes := 0
-	for _, d := range datagrams {
-		bytes += len(d)
-	}
-	f.moved.Add(uint64(bytes))
-	total.Add(len(datagrams), bytes)
+	f.moved.Add(uint64(total.AddAll(datagrams)))
 }
 
 // beginBatch returns nil if w's socket has closed.

@@ -40,11 +40,11 @@ func (f *Flow) Add(packets, bytes int) {
 	f.Bytes.Add(uint64(bytes))
 }
 
-// AddAll counts a batch of datagrams.
-func (f *Flow) AddAll(datagrams [][]byte) {
-	bytes := 0
+// AddAll counts a batch of datagrams, and returns their size.
+func (f *Flow) AddAll(datagrams [][]byte) (bytes int) {
 	for _, d := range datagrams {
 		bytes += len(d)
 	}
 	f.Add(len(datagrams), bytes)
+	return bytes
 }

@@ -88,9 +88,10 @@ func (o *Observer) CheckNetwork(ctx context.Context, network doctor.Network) []d
 		cancel()
 	}
 	network.Checkup, _ = o.Transport.Socket.Checkup(ctx) // the findings explain an empty one
+	homes := o.Transport.Servers.Homes()
 	for _, server := range o.ownServers() {
 		facts := doctor.Server{ServerStatus: server.Carrier.Status(), Embedded: server.ID == o.Transport.Servers.Embedded.ID}
-		facts.Home = roster.IndexOfServer(o.Transport.Servers.Homes(), server.ID) >= 0
+		facts.Home = roster.IndexOfServer(homes, server.ID) >= 0
 		if err := server.Err(); err != nil { // the carrier is the first to notice a silence
 			facts.Err = server.Cause(err)
 		}
